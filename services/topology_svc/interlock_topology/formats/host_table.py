@@ -1,0 +1,196 @@
+"""A CSV of one host a row, with a column for each tier of switches."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from interlock_topology.errors import InputError
+from interlock_topology.fabric import MAX_HOSTS, MAX_TIER, Host
+from interlock_topology.formats.numbers import parse_count
+from interlock_topology.formats.reading import Assumed, Assumptions, Notes, Reading
+from interlock_topology.formats.table import Table, find_table, heading_key
+from interlock_topology.formats.tree import TreeHost, TreeSwitch, build_tree
+from interlock_topology.names import quoted, some
+
+_HOST = (
+    *("host", "hostname", "node", "nodename", "server", "servername", "machine", "instance"),
+    *("name", "hostid", "nodeid", "ip", "hostip", "ipaddress", "address"),
+)
+_GPUS = ("gpus", "gpucount", "numgpu", "numgpus")
+_GPU_TYPE = ("gputype", "gpumodel")
+_NVLINK = ("nvlinkdomain", "nvlink", "clique")
+# Lowest first. Only the order matters: a table need not have a column for each.
+_TIER_WORDS = (
+    ("leaf", "tor", "asw", "access", "edge", "rack", "switch"),
+    ("agg", "aggregation"),
+    ("spine", "psw", "pod", "zone"),
+    ("superspine",),
+    ("core", "dsw", "building"),
+    ("datacenter", "datacentre", "dc"),
+    ("region", "backbone", "root"),
+)
+_TIER_HEADING = re.compile(
+    r"(?:switch)?(?:tier|level|t|l)([0-9]{1,2})(?:switch)?|([a-z]+?)(?:switch|sw)?(?:name|id)?"
+)
+_MISSING = frozenset(("", "-", "n/a", "#n/a", "null", "none"))
+
+_Row = tuple[int, list[str]]
+
+
+@dataclass(frozen=True)
+class _Columns:
+    host: int
+    gpus: int | None
+    gpu_type: int | None
+    nvlink: int | None
+    tiers: list[int]  # lowest first
+    labels: list[int]
+
+
+def read(text: str, assumptions: Assumptions) -> Reading:
+    table = find_table(text, _header_score)
+    if table is None:
+        raise InputError(
+            "not a format that Interlock reads: its own JSON or YAML file, an ibnetdiscover dump, "
+            "Slurm's topology.conf, or a CSV whose header has a host column and one for each tier"
+        )
+    notes = Notes(assumptions)
+    rows: list[_Row] = []
+    for row in table.rows():
+        rows.append(row)
+        if len(rows) > MAX_HOSTS:
+            raise InputError(f"line {row[0]}: a fabric may have at most {MAX_HOSTS:,} hosts")
+    if not rows:
+        raise InputError(f"there are no hosts below the header on line {table.header_line}")
+    columns = _columns(table, rows, notes)
+
+    hosts, paths = [], []
+    seen: dict[str, _Row] = {}
+    repeats = []
+    for line, cells in rows:
+        try:
+            host, path = _read_row(table, columns, cells, notes)
+        except InputError as error:
+            raise error.at(f"line {line}") from None
+        folded = [cell.casefold() for cell in cells]
+        first_line, first = seen.setdefault(host.name.casefold(), (line, folded))
+        if first_line == line:
+            hosts.append(TreeHost(host, line))
+            paths.append(path)
+        elif first == folded:
+            repeats.append(str(line))
+        else:
+            raise InputError(f"line {line}: {quoted(host.name)} differs from line {first_line}")
+    if repeats:
+        notes.warnings.append(f"repeated rows were skipped, on lines {some(repeats)}")
+    switches = _switches(hosts, paths)
+    found = {"hosts": len(hosts), "switches": len(switches)}
+    return notes.finish("csv", build_tree(hosts, switches, notes), found)
+
+
+def _header_score(keys: Sequence[str]) -> int:
+    if not any(key in _HOST for key in keys):
+        return 0
+    return 1 + sum(_tier_rank(key) is not None or key in _GPUS for key in keys)
+
+
+def _tier_rank(key: str) -> int | None:
+    match = _TIER_HEADING.fullmatch(key)
+    if match and match[1]:
+        return int(match[1]) - 1
+    words = (rank for rank, words in enumerate(_TIER_WORDS) if match and match[2] in words)
+    return next(words, None)
+
+
+def _columns(table: Table, rows: list[_Row], notes: Notes) -> _Columns:
+    host = table.column(_HOST)
+    assert host is not None  # the header was found by it
+    gpus, gpu_type, nvlink = (table.column(names) for names in (_GPUS, _GPU_TYPE, _NVLINK))
+    others = [
+        column
+        for column, heading in enumerate(table.headings)
+        if heading_key(heading) and column not in (host, gpus, gpu_type, nvlink)
+    ]
+    tiers = _tier_columns(table, rows, others, notes.assumptions.tiers)
+    if not 1 <= len(tiers) <= MAX_TIER:
+        raise InputError(
+            f"line {table.header_line}: expected 1 to {MAX_TIER} columns of switches; "
+            "name them with --tiers"
+        )
+    headings = table.headings
+    notes.assume("tiers", f"tiers from the lowest: {', '.join(headings[tier] for tier in tiers)}")
+    if labels := [column for column in others if column not in tiers]:
+        names = some([headings[column] for column in labels])
+        notes.assumed.append(Assumed(f"these columns are labels, not switches: {names}"))
+    return _Columns(host, gpus, gpu_type, nvlink, tiers, labels)
+
+
+def _tier_columns(
+    table: Table, rows: list[_Row], others: list[int], named: Sequence[str] | None
+) -> list[int]:
+    keys = {column: heading_key(table.headings[column]) for column in others}
+    if named:
+        by_key = {key: column for column, key in keys.items()}
+        for name in named:
+            if heading_key(name) not in by_key:
+                have = some([table.headings[column] for column in others], 10)
+                raise InputError(f"--tiers names {quoted(name)}, but the columns are {have}")
+        return list(dict.fromkeys(by_key[heading_key(name)] for name in named))
+    ranks = {column: rank for column in others if (rank := _tier_rank(keys[column])) is not None}
+    chosen = list(ranks) or [column for column in others if keys[column] not in _HOST]
+    # Where the headings do not tell, the column with more names is the lower tier.
+    variety = {column: len({cells[column].casefold() for _, cells in rows}) for column in chosen}
+    return sorted(chosen, key=lambda column: (ranks.get(column, 0), -variety[column]))
+
+
+def _read_row(
+    table: Table, columns: _Columns, cells: list[str], notes: Notes
+) -> tuple[Host, tuple[str, ...]]:
+    def optional(column: int | None) -> str | None:
+        return None if column is None or cells[column].casefold() in _MISSING else cells[column]
+
+    def required(column: int) -> str:
+        if (cell := optional(column)) is None:
+            raise InputError(f"the column {quoted(table.headings[column])} has no value")
+        return cell
+
+    try:
+        gpus = parse_count(cell) if (cell := optional(columns.gpus)) else notes.gpus_per_host()
+    except InputError as error:
+        raise error.at("gpus") from None
+    host = Host(
+        required(columns.host),
+        gpus,
+        optional(columns.gpu_type) or notes.gpu_type(),
+        {
+            table.headings[column]: " ".join(cell.split())
+            for column in columns.labels
+            if (cell := optional(column))
+        },
+        optional(columns.nvlink),
+    )
+    return host, tuple(required(column) for column in reversed(columns.tiers))
+
+
+def _switches(hosts: list[TreeHost], paths: list[tuple[str, ...]]) -> dict[str, TreeSwitch]:
+    """A switch is its whole path from the top: `rack1` may well be in every zone."""
+    first: dict[str, tuple[tuple[str, ...], int]] = {}
+    children: dict[str, dict[str, None]] = {}
+    for entry, path in zip(hosts, paths, strict=True):
+        child = entry.host.name
+        for depth in range(len(path), 0, -1):
+            key = "\n".join(path[:depth]).casefold()
+            first.setdefault(key, (path[:depth], entry.line))
+            children.setdefault(key, {})[child] = None
+            child = key
+    uses = Counter(path[-1].casefold() for path, _ in first.values())
+    return {
+        key: TreeSwitch(
+            path[-1] if uses[path[-1].casefold()] == 1 else ".".join(path),
+            len(paths[0]) - len(path) + 1,
+            list(children[key]),
+            line,
+        )
+        for key, (path, line) in first.items()
+    }
