@@ -1,0 +1,75 @@
+"""Puts the figures of a refusal into a reason."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from interlock_admission.ledger import Ledger
+from interlock_admission.pools import Pinned, Pool
+from interlock_admission.reasons import Code, Holder, Reason, Shortfall, round_down
+from interlock_admission.room import Offer, Room
+from interlock_topology.arrays import Bools
+from interlock_topology.capacity import Capacity
+from interlock_topology.names import counted, some
+from interlock_topology.topology import RACK
+
+_LINKS_LISTED = 16
+
+
+def tightest_cut(offer: Offer, room: Room) -> tuple[int, float]:
+    """The cut that limits the offer, and the Gbit/s that the offer wants there."""
+    index = np.argmin(room.headroom(offer.load.cuts) / offer.load.per_gbps)
+    return int(offer.load.cuts[index]), float(offer.load.per_gbps[index]) * offer.wanted_gbps
+
+
+def short_of_bandwidth(offer: Offer, room: Room, ledger: Ledger, capacity: Capacity) -> Reason:
+    topology = room.topology
+    cut, needed = tightest_cut(offer, room)
+    links = topology.cuts.links(cut)
+    healthy = capacity.link_gbps[links] >= topology.fabric.links.gbps[links]
+    listed = links[np.argsort(healthy, kind="stable")[:_LINKS_LISTED]].tolist()
+    holders = (Holder(claim.owner, claim.tenant, gbps) for claim, gbps in ledger.on_cut(cut))
+    shortfall = Shortfall(
+        cut=topology.cut_name(cut),
+        links=tuple(topology.fabric.links.ids[link] for link in listed),
+        link_count=len(links),
+        capacity_gbps=float(room.capacity_gbps[cut]),
+        nominal_gbps=float(topology.nominal_gbps[cut]),
+        needed_gbps=needed,
+        free_gbps=max(0.0, round(float(room.capacity_gbps[cut] - room.booked_gbps[cut]), 9)),
+        holders=tuple(sorted(holders, key=lambda holder: (-holder.gbps, holder.job))),
+        wanted_gbps=offer.wanted_gbps,
+        start_gbps=round_down(offer.fitting_gbps),
+    )
+    return Reason(Code.BANDWIDTH, f"waits for bandwidth on the {shortfall.cut}", shortfall)
+
+
+def short_of_hosts(pools: Sequence[Pool], room: Room, held: Bools) -> Reason:
+    def open_hosts(pool: Pool) -> Bools:
+        return pool.hosts & (room.free_gpus >= pool.gpus_each)
+
+    pool = max(pools, key=lambda pool: np.count_nonzero(open_hosts(pool)) / pool.count)
+    hosts = open_hosts(pool)
+    free = int(np.count_nonzero(hosts))
+    needs = f"needs {counted(pool.count, 'host')} with {counted(pool.gpus_each, 'free GPU')}"
+    out = int(np.count_nonzero(pool.hosts & held))
+    holds = f"; {out:,} that it could use {'is' if out == 1 else 'are'} on hold" if out else ""
+    if free < pool.count:
+        return Reason(Code.GPUS, f"{needs}, and finds {free:,}{holds}")
+    level = room.topology.levels[pool.widest_level - RACK]
+    starts = room.topology.domain_start[pool.widest_level][:-1]
+    most = np.add.reduceat(hosts, starts, dtype=np.int64).max()
+    return Reason(
+        Code.LOCALITY,
+        f"{needs} in one {level}; {free:,} are free, but no {level} has more than {most:,}{holds}",
+    )
+
+
+def pinned_hosts_busy(pinned: Pinned, room: Room, held: Bools) -> Reason:
+    short = pinned.hosts[room.free_gpus[pinned.hosts] < pinned.gpus_on_host]
+    parts = [
+        f"{what}: {some([room.topology.hosts[host].name for host in hosts.tolist()])}"
+        for what, hosts in (("in use", short[~held[short]]), ("on hold", short[held[short]]))
+        if len(hosts)
+    ]
+    return Reason(Code.GPUS, f"some of its hosts are {'; '.join(parts)}")

@@ -1,0 +1,116 @@
+"""The sum of all claims: which GPUs are held, and how much of each cut is promised."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from interlock_admission.load import GpuIndices, Load
+from interlock_admission.traffic import ABSENT
+from interlock_topology.arrays import Floats, Ints
+from interlock_topology.capacity import Capacity
+from interlock_topology.topology import Topology
+
+TOLERANCE = 1e-9
+"""Relative. A cut that is exactly full must not turn a job away over rounding."""
+
+
+class LedgerViolation(Exception):
+    """A swap would hold a GPU twice or overbook a cut. The ledger is as it was."""
+
+
+@dataclass(frozen=True, eq=False)
+class Claim:
+    owner: str
+    tenant: str
+    hosts: Ints  # ABSENT for one that has left the fabric
+    gpu_indices: GpuIndices
+    load: Load
+    gbps: float
+
+    @property
+    def gpus(self) -> int:
+        return sum(map(len, self.gpu_indices))
+
+
+def gpu_mask(indices: Iterable[int]) -> int:
+    return sum(1 << index for index in indices)
+
+
+class Ledger:
+    def __init__(self, topology: Topology, capacity: Capacity) -> None:
+        self._capacity = capacity
+        self._all_gpus = [(1 << gpus) - 1 for gpus in topology.gpus.tolist()]
+        self._claims_on_cut = np.zeros(len(topology.cuts), dtype=np.int64)
+        self.claims: dict[str, Claim] = {}
+        self.taken = [0] * len(topology.hosts)  # a bit for each GPU
+        self.free_gpus: Ints = topology.gpus.copy()
+        self.booked_gbps: Floats = np.zeros(len(topology.cuts))
+        self.gpus_by_tenant: Counter[str] = Counter()
+
+    def swap(
+        self, remove: Sequence[str] = (), add: Sequence[Claim] = (), *, overbook: bool = False
+    ) -> None:
+        """Whole or nothing. Placement has checked all this already; this is the second check."""
+        removed = [self._remove(owner) for owner in remove]
+        added = []
+        try:
+            for claim in add:
+                self._check(claim, overbook)
+                self._add(claim)
+                added.append(claim.owner)
+        except LedgerViolation:
+            for owner in added:
+                self._remove(owner)
+            for claim in removed:
+                self._add(claim)
+            raise
+
+    def headroom(self, cuts: Ints) -> Floats:
+        return self._capacity.cut_gbps[cuts] - self.booked_gbps[cuts]
+
+    def on_cut(self, cut: int) -> Iterator[tuple[Claim, float]]:
+        """Each claim on the cut, with the Gbit/s that it has there."""
+        if self._claims_on_cut[cut]:
+            for claim in self.claims.values():
+                if per_gbps := claim.load.on(cut):
+                    yield claim, per_gbps * claim.gbps
+
+    def _check(self, claim: Claim, overbook: bool) -> None:
+        if claim.owner in self.claims:
+            raise LedgerViolation(f"{claim.owner} already has a claim")
+        masks = list(_masks(claim))
+        if len(dict(masks)) < len(masks) or any(self.taken[host] & mask for host, mask in masks):
+            raise LedgerViolation(f"{claim.owner} claims a GPU that is held")
+        cuts = claim.load.cuts
+        total = self.booked_gbps[cuts] + claim.load.per_gbps * claim.gbps
+        if not overbook and (total > self._capacity.cut_gbps[cuts] * (1 + 2 * TOLERANCE)).any():
+            raise LedgerViolation(f"{claim.owner} overbooks a cut")
+
+    def _add(self, claim: Claim) -> None:
+        self.claims[claim.owner] = claim
+        self._apply(claim, +1)
+
+    def _remove(self, owner: str) -> Claim:
+        claim = self.claims.pop(owner)
+        self._apply(claim, -1)
+        return claim
+
+    def _apply(self, claim: Claim, sign: int) -> None:
+        for host, mask in _masks(claim):
+            self.taken[host] ^= mask
+            self.free_gpus[host] = (self._all_gpus[host] & ~self.taken[host]).bit_count()
+        self.gpus_by_tenant[claim.tenant] += sign * claim.gpus
+        if len(cuts := claim.load.cuts):
+            self._claims_on_cut[cuts] += sign
+            booked = self.booked_gbps[cuts] + sign * claim.gbps * claim.load.per_gbps
+            # An empty cut is exactly empty, whatever rounding the sums have gathered.
+            self.booked_gbps[cuts] = np.where(self._claims_on_cut[cuts] > 0, booked, 0.0)
+
+
+def _masks(claim: Claim) -> Iterator[tuple[int, int]]:
+    masks = {indices: gpu_mask(indices) for indices in set(claim.gpu_indices)}
+    for host, indices in zip(claim.hosts.tolist(), claim.gpu_indices, strict=True):
+        if host != ABSENT:
+            yield host, masks[indices]

@@ -1,0 +1,100 @@
+"""The load that a job puts on each cut, once its hosts and their order are known."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from interlock_admission.demand import Grid
+from interlock_admission.traffic import ABSENT, traffic
+from interlock_topology.arrays import Floats, Ints, ranges, sum_by
+from interlock_topology.topology import NVLINK, Topology
+
+GpuIndices = tuple[tuple[int, ...], ...]  # for each host, in rank order
+
+
+@dataclass(frozen=True, eq=False)
+class Load:
+    cuts: Ints  # ascending
+    per_gbps: Floats  # Gbit/s on each cut, for each Gbit/s of the job's rate
+
+    def rate_within(self, gbps_on_cuts: Floats) -> float:
+        """The highest rate whose load is within `gbps_on_cuts`, given for each of its cuts."""
+        return max(0.0, float((gbps_on_cuts / self.per_gbps).min(initial=np.inf)))
+
+    def on(self, cut: int) -> float:
+        if not len(self.cuts) or cut > self.cuts[-1]:
+            return 0.0
+        index = np.searchsorted(self.cuts, cut)
+        return float(self.per_gbps[index]) if self.cuts[index] == cut else 0.0
+
+
+NO_LOAD = Load(np.empty(0, dtype=np.int64), np.empty(0))
+
+
+def job_load(topology: Topology, grid: Grid, hosts: Ints, gpu_indices: GpuIndices) -> Load:
+    """`hosts` is in rank order, with ABSENT for any that has left the fabric."""
+    present = np.flatnonzero(hosts != ABSENT)
+    if len(present) < 2:
+        return NO_LOAD
+    gpus_on_host = tuple(map(len, gpu_indices))
+    if topology.has_nvlink_domains or len(present) < len(hosts):
+        _, first, place = np.unique(
+            topology.domain_of[NVLINK, hosts[present]], return_index=True, return_inverse=True
+        )
+        place_of_host = np.full(len(hosts), ABSENT)
+        place_of_host[present] = place
+        flows = traffic(grid, gpus_on_host, tuple(place_of_host.tolist()))
+        hosts, gpu_indices = hosts[present], tuple(gpu_indices[i] for i in present.tolist())
+        place_hosts = hosts[first]
+    else:
+        flows, place, place_hosts = traffic(grid, gpus_on_host), present, hosts
+    if not flows:
+        return NO_LOAD
+
+    nics, nic_place, nic_share = _nic_shares(topology, hosts, gpu_indices, place)
+    if not len(nics):
+        return NO_LOAD
+    all_cuts, all_loads = [], []
+    for level in range(min(topology.span(place_hosts), topology.top)):
+        cuts, cut_of_nic = np.unique(topology.cuts.of_nic[level, nics], return_inverse=True)
+        domain = topology.domain_of[level, place_hosts]
+        load = np.zeros(len(cuts))
+        for flow in flows:
+            for direction in flow.crossing(domain):
+                on_cuts = sum_by(cut_of_nic, direction[nic_place] * nic_share, len(cuts))
+                np.maximum(load, on_cuts, out=load)
+        all_cuts.append(cuts[load > 0])
+        all_loads.append(load[load > 0])
+    return Load(np.concatenate(all_cuts), np.concatenate(all_loads))
+
+
+def _nic_shares(
+    topology: Topology, hosts: Ints, gpu_indices: GpuIndices, place: Ints
+) -> tuple[Ints, Ints, Floats]:
+    """The job's NICs, the place of each, and each one's share of that place's traffic."""
+    starts = topology.nics.start[hosts]
+    counts = topology.nics.start[hosts + 1] - starts
+    nics = ranges(starts, counts)
+    gbps = topology.nominal_gbps[nics]
+    sizes = topology.gpus[hosts].tolist()
+    if any(own != all_gpus(size) for own, size in zip(gpu_indices, sizes, strict=True)):
+        gbps = gbps * np.concatenate(list(map(nic_coverage, sizes, counts.tolist(), gpu_indices)))
+    used = gbps > 0
+    nics, gbps, nic_place = nics[used], gbps[used], np.repeat(place, counts)[used]
+    return nics, nic_place, gbps / sum_by(nic_place, gbps, len(hosts))[nic_place]
+
+
+@lru_cache(maxsize=1024)
+def all_gpus(count: int) -> tuple[int, ...]:
+    return tuple(range(count))
+
+
+@lru_cache(maxsize=4096)
+def nic_coverage(gpus: int, nics: int, indices: tuple[int, ...]) -> Floats:
+    """How much of each of a host's NICs belongs to these GPUs, with both dealt out in order."""
+    owned = np.isin(np.arange(gpus), indices)
+    owned_before = np.r_[0, np.cumsum(owned)] * nics
+    gpu, part = np.divmod(np.arange(nics + 1) * gpus, max(nics, 1))
+    coverage: Floats = np.diff(owned_before[gpu] + np.r_[owned, False][gpu] * part) / gpus
+    return coverage

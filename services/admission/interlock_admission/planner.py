@@ -1,0 +1,189 @@
+"""One fabric with its ledger, link rates and holds, and the questions that are asked of it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from interlock_admission import explain
+from interlock_admission.demand import Demand, Unsatisfiable
+from interlock_admission.ledger import Claim, Ledger
+from interlock_admission.load import GpuIndices, job_load
+from interlock_admission.placement import offer_on, place, place_pinned, rank_offer
+from interlock_admission.pools import Pools
+from interlock_admission.reasons import Code, Reason, figure, round_down
+from interlock_admission.room import Offer, Room
+from interlock_admission.traffic import ABSENT
+from interlock_topology.arrays import Bools
+from interlock_topology.capacity import Capacity
+from interlock_topology.topology import Topology
+
+
+class Planner:
+    def __init__(
+        self, topology: Topology, link_gbps: Mapping[str, float], held_hosts: Iterable[str]
+    ) -> None:
+        self.topology = topology
+        self.capacity = Capacity(topology, link_gbps)
+        self.ledger = Ledger(topology, self.capacity)
+        self._pools = Pools(topology)
+        self._held: Bools = np.zeros(len(topology.hosts), dtype=bool)
+        for name in held_hosts:
+            self.set_held(name, True)
+        self._perfect = Room(
+            topology,
+            topology.gpus,
+            taken=[0] * len(topology.hosts),
+            capacity_gbps=topology.nominal_gbps,
+            booked_gbps=np.zeros(len(topology.cuts)),
+            host_health=np.ones(len(topology.hosts)),
+        )
+        self._why_never = lru_cache(maxsize=1024)(self._find_why_never)
+
+    def set_held(self, name: str, held: bool) -> None:
+        if (host := self.topology.host_index.get(name)) is not None:
+            self._held[host] = held
+
+    def check(self, demand: Demand) -> None:
+        """Raises Unsatisfiable if the fabric could not carry the demand, empty and healthy."""
+        if refusal := self._why_never(demand):
+            raise Unsatisfiable(*refusal)
+
+    def plan(self, demand: Demand) -> Offer | Reason:
+        """An offer that can start now, or why there is none."""
+        room = self._now()
+        try:
+            offer = self._best(demand, room)
+        except Unsatisfiable as never:
+            return Reason(Code.FABRIC, str(never))
+        if offer is None and demand.hosts:
+            return explain.pinned_hosts_busy(self._pools.pinned(demand), room, self._held)
+        if offer is None:
+            return explain.short_of_hosts(self._pools.for_demand(demand), room, self._held)
+        if offer.granted_gbps is not None:
+            return offer
+        if refusal := self._why_never(demand):
+            return Reason(Code.FABRIC, refusal[1])
+        return explain.short_of_bandwidth(offer, room, self.ledger, self.capacity)
+
+    def plan_around(self, demand: Demand, earmark: Offer) -> Offer | None:
+        """An offer that leaves the earmark's hosts and bandwidth alone."""
+        return _startable(self._best(demand, self._now().without(earmark)))
+
+    def plan_on(self, demand: Demand, earmark: Offer) -> Offer | None:
+        """An offer on just the earmark's hosts, which a search from scratch might not find."""
+        return self._offer_on(demand, earmark, self._now())
+
+    def earmark(self, demand: Demand, previous: Offer | None) -> Offer | None:
+        """Where the job will start once others have ended. None if a hold or fault forbids it.
+
+        It moves only to hosts with fewer GPUs in use, so the job's turn must come.
+        """
+        idle = self._idle()
+        busy = self.topology.gpus - self.ledger.free_gpus
+        kept = previous and self._offer_on(demand, previous, idle)
+        limit = int(busy[kept.hosts].sum()) if kept else None
+        if limit == 0:
+            return kept
+        try:
+            found = self._least_busy(demand, idle)
+        except Unsatisfiable:
+            return None
+        return found if found and (limit is None or busy[found.hosts].sum() < limit) else kept
+
+    def adopt(self, demand: Demand) -> Offer | Reason:
+        """The job is on its hosts already, so only another job on the same GPUs refuses it."""
+        pinned = self._pools.pinned(demand)
+        room = replace(self._now(), free_gpus=self.ledger.free_gpus)
+        offer = place_pinned(demand, pinned, room)
+        if offer is None:
+            return explain.pinned_hosts_busy(pinned, room, np.zeros_like(self._held))
+        return replace(offer, granted_gbps=offer.wanted_gbps)
+
+    def rebuild_claim(
+        self,
+        owner: str,
+        tenant: str,
+        demand: Demand,
+        host_names: Sequence[str],
+        gpu_indices: GpuIndices,
+        gbps: float,
+    ) -> Claim:
+        """From what is stored of a job. Its hosts may since have left the fabric."""
+        hosts = np.array([self.topology.host_index.get(name, ABSENT) for name in host_names])
+        load = job_load(self.topology, demand.grid, hosts, gpu_indices)
+        return Claim(owner, tenant, hosts, gpu_indices, load, gbps)
+
+    def _now(self) -> Room:
+        return Room(
+            self.topology,
+            np.where(self._held, 0, self.ledger.free_gpus),
+            self.ledger.taken,
+            self.capacity.cut_gbps,
+            self.ledger.booked_gbps,
+            self.capacity.host_health,
+        )
+
+    def _idle(self) -> Room:
+        """With no jobs, but with today's holds and faults."""
+        return replace(
+            self._perfect,
+            free_gpus=np.where(self._held, 0, self.topology.gpus),
+            capacity_gbps=self.capacity.cut_gbps,
+            host_health=self.capacity.host_health,
+        )
+
+    def _best(self, demand: Demand, room: Room) -> Offer | None:
+        if demand.hosts:
+            return place_pinned(demand, self._pools.pinned(demand), room)
+        pools = self._pools.for_demand(demand)
+        offers = [offer for pool in pools if (offer := place(demand, pool, room))]
+        if len(offers) > 1:
+            offers.sort(key=lambda offer: rank_offer(room, offer))
+        return offers[0] if offers else None
+
+    def _offer_on(self, demand: Demand, earlier: Offer, room: Room) -> Offer | None:
+        counts = [len(indices) for indices in earlier.gpu_indices]
+        if (room.free_gpus[earlier.hosts] < counts).any():
+            return None
+        return _startable(offer_on(demand, earlier.hosts, counts, room))
+
+    def _least_busy(self, demand: Demand, idle: Room) -> Offer | None:
+        """Searches among ever more hosts, taken in order of the GPUs in use on them."""
+        if demand.hosts:
+            return _startable(self._best(demand, idle))
+        pools = self._pools.for_demand(demand)
+        usable = np.flatnonzero(np.any([pool.hosts for pool in pools], axis=0) & ~self._held)
+        busy = (self.topology.gpus - self.ledger.free_gpus)[usable]
+        by_use = usable[np.argsort(busy, kind="stable")]
+        count = max(min(pool.count for pool in pools), int(np.count_nonzero(busy == 0)))
+        step = 1
+        while True:
+            free = idle.free_gpus.copy()
+            free[by_use[count:]] = 0
+            offer = _startable(self._best(demand, replace(idle, free_gpus=free)))
+            if offer or count >= len(by_use):
+                return offer
+            count, step = count + step, step * 4
+
+    def _find_why_never(self, demand: Demand) -> tuple[str, str] | None:
+        try:
+            offer = self._best(demand, self._perfect)
+        except Unsatisfiable as never:
+            return never.field, str(never)
+        assert offer is not None  # the pools have enough hosts
+        if offer.granted_gbps is not None:
+            return None
+        cut, needed = explain.tightest_cut(offer, self._perfect)
+        most = round_down(offer.fitting_gbps)
+        return "gbps", (
+            f"even on an empty fabric the job needs {figure(needed)} Gbit/s on the "
+            f"{self.topology.cut_name(cut)}, where there is "
+            f"{figure(self.topology.nominal_gbps[cut])}"
+            + (f"; it would fit with gbps={most:.10g}" if most else "")
+        )
+
+
+def _startable(offer: Offer | None) -> Offer | None:
+    return offer if offer is not None and offer.granted_gbps is not None else None

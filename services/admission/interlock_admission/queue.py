@@ -1,0 +1,158 @@
+"""Who goes next: by priority, then by arrival, and without starving anyone."""
+
+import heapq
+import math
+from bisect import bisect_left, insort
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import NamedTuple
+
+from interlock_admission.demand import Demand
+from interlock_admission.planner import Planner
+from interlock_admission.reasons import Ahead, Code, Reason
+from interlock_admission.room import Offer
+from interlock_admission.tenants import Tenant
+
+_ARRIVAL = attrgetter("sequence")
+_PROMOTED = -math.inf
+
+
+@dataclass(frozen=True, slots=True)
+class QueueRules:
+    patience_s: float = 1800.0
+    """After this wait, later jobs may no longer take what the first job needs."""
+    promote_after_s: float = 86_400.0
+    """After this wait, a job goes ahead of every priority."""
+
+
+class Line(NamedTuple):
+    """Jobs in one line all get the same answer, so only the first is ever tried."""
+
+    tenant: str
+    priority: int | None
+    demand: Demand
+
+
+@dataclass(frozen=True, slots=True)
+class Waiter:
+    job: str
+    line: Line
+    sequence: int
+    since: float
+
+
+@dataclass
+class _Protection:
+    """What the last review set aside for jobs that have waited too long."""
+
+    first: Waiter | None = None
+    earmark: Offer | None = None
+    over_quota: dict[str, Waiter] = field(default_factory=dict)
+
+
+class Queue:
+    def __init__(self, planner: Planner, tenants: Mapping[str, Tenant], rules: QueueRules) -> None:
+        self._planner = planner
+        self._tenants = tenants
+        self._rules = rules
+        self._lines: dict[Line, list[Waiter]] = {}
+        self._protection = _Protection()
+        self.reasons: dict[Line, Reason] = {}
+        self.review_at = math.inf
+        """When the passing of time alone may next change an answer."""
+
+    def __bool__(self) -> bool:
+        return bool(self._lines)
+
+    def add(self, waiter: Waiter) -> None:
+        insort(self._lines.setdefault(waiter.line, []), waiter, key=_ARRIVAL)
+        self.review_at = min(self.review_at, waiter.since + self._rules.patience_s)
+
+    def remove(self, waiter: Waiter) -> None:
+        line = self._lines[waiter.line]
+        del line[bisect_left(line, waiter.sequence, key=_ARRIVAL)]
+        if not line:
+            del self._lines[waiter.line]
+            self.reasons.pop(waiter.line, None)
+
+    def judge(self, waiter: Waiter, now: float) -> Offer | Reason:
+        """Whether a job may start. Those ahead of it must have had their turn."""
+        demand, protection = waiter.line.demand, self._protection
+        if reason := self._over_quota(waiter):
+            return reason
+        older = protection.over_quota.get(waiter.line.tenant)
+        if older and self._turn(older, now) < self._turn(waiter, now):
+            return _behind(older, "its tenant's quota is kept for a job that has waited too long")
+        verdict = self._planner.plan(demand)
+        first, earmark = protection.first, protection.earmark
+        if isinstance(verdict, Reason) or first is None or earmark is None:
+            return verdict
+        if self._turn(waiter, now) < self._turn(first, now):
+            return verdict
+        return self._planner.plan_around(demand, earmark) or _behind(
+            first, "the hosts or links that it could use are kept for a job that has waited longer"
+        )
+
+    def review(self, now: float) -> Iterator[tuple[Waiter, Offer | Reason]]:
+        """Tries the first job of each line, in turn. The caller books each offer at once."""
+        before, self._protection = self._protection, _Protection()
+        self.review_at = math.inf
+        turns = [(self._turn(line[0], now), line) for line in self._lines.values()]
+        heapq.heapify(turns)
+        while turns:
+            line = heapq.heappop(turns)[1]
+            waiter = line[0]
+            earmark = before.earmark if before.first == waiter else None
+            verdict = self.judge(waiter, now)
+            missed = isinstance(verdict, Reason) and verdict.code is Code.BANDWIDTH
+            if missed and earmark and self._protection.first is None:
+                verdict = self._planner.plan_on(waiter.line.demand, earmark) or verdict
+            if isinstance(verdict, Reason):
+                self.reasons[waiter.line] = verdict
+                self._protect(waiter, verdict, earmark, now)
+            else:
+                self.remove(waiter)
+                if line:
+                    heapq.heappush(turns, (self._turn(line[0], now), line))
+            yield waiter, verdict
+
+    def _turn(self, waiter: Waiter, now: float) -> tuple[float, int]:
+        if now >= waiter.since + self._rules.promote_after_s:
+            return _PROMOTED, waiter.sequence
+        tenant = self._tenants[waiter.line.tenant]
+        return -tenant.job_priority(waiter.line.priority), waiter.sequence
+
+    def _over_quota(self, waiter: Waiter) -> Reason | None:
+        tenant, gpus = self._tenants[waiter.line.tenant], waiter.line.demand.gpus
+        used = self._planner.ledger.gpus_by_tenant[tenant.name]
+        if tenant.max_gpus is None or used + gpus <= tenant.max_gpus:
+            return None
+        hint = "; it can start only if max_gpus is raised" if gpus > tenant.max_gpus else ""
+        return Reason(
+            Code.QUOTA,
+            f"needs {gpus:,} GPUs, and tenant {tenant.name} uses {used:,} of its "
+            f"{tenant.max_gpus:,}{hint}",
+        )
+
+    def _protect(self, waiter: Waiter, reason: Reason, earmark: Offer | None, now: float) -> None:
+        protection, demand = self._protection, waiter.line.demand
+        overdue_at = waiter.since + self._rules.patience_s
+        promoted_at = waiter.since + self._rules.promote_after_s
+        self.review_at = min([self.review_at, *(t for t in (overdue_at, promoted_at) if t > now)])
+        if reason.code is Code.QUOTA:
+            tenant = self._tenants[waiter.line.tenant]
+            if (
+                now >= promoted_at
+                and tenant.name not in protection.over_quota
+                and demand.gpus <= (tenant.max_gpus or 0)
+                and self._planner.earmark(demand, None)
+            ):
+                protection.over_quota[tenant.name] = waiter
+        elif now >= overdue_at and protection.first is None and reason.code is not Code.BEHIND:
+            protection.earmark = self._planner.earmark(demand, earmark)
+            protection.first = waiter if protection.earmark else None
+
+
+def _behind(waiter: Waiter, summary: str) -> Reason:
+    return Reason(Code.BEHIND, summary, ahead=Ahead(waiter.job, waiter.line.tenant))

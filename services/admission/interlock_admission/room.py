@@ -1,0 +1,75 @@
+"""What placement may use, and what a choice of hosts comes to there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from interlock_admission.demand import Demand
+from interlock_admission.guarantee import default_guarantee
+from interlock_admission.ledger import TOLERANCE
+from interlock_admission.load import GpuIndices, Load, job_load
+from interlock_topology.arrays import Floats, Ints
+from interlock_topology.topology import Topology
+
+_LEAST_USEFUL_GBPS = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Offer:
+    """Hosts in rank order, and the rates that they allow. Rates are per GPU."""
+
+    hosts: Ints
+    gpu_indices: GpuIndices
+    load: Load
+    alone_gbps: float
+    """With the fabric to itself, at nominal rates."""
+    wanted_gbps: float
+    fitting_gbps: float
+    """The most that fits now."""
+    granted_gbps: float | None
+    """The guarantee with which the job can start now, if it can."""
+
+    @property
+    def in_full(self) -> bool:
+        return self.granted_gbps == self.wanted_gbps
+
+
+@dataclass(frozen=True, eq=False)
+class Room:
+    """The fabric as it is, or as it might be: idle, repaired, or with something set aside."""
+
+    topology: Topology
+    free_gpus: Ints  # 0 on a host that is out of service
+    taken: Sequence[int]
+    capacity_gbps: Floats
+    booked_gbps: Floats
+    host_health: Floats
+
+    def headroom(self, cuts: Ints | slice) -> Floats:
+        return self.capacity_gbps[cuts] * (1 + TOLERANCE) - self.booked_gbps[cuts]
+
+    def without(self, offer: Offer) -> "Room":
+        free, booked = self.free_gpus.copy(), self.booked_gbps.copy()
+        free[offer.hosts] = 0
+        booked[offer.load.cuts] += offer.load.per_gbps * (offer.granted_gbps or 0.0)
+        return replace(self, free_gpus=free, booked_gbps=booked)
+
+    def offer(self, demand: Demand, hosts: Ints, gpu_indices: GpuIndices) -> Offer:
+        load = job_load(self.topology, demand.grid, hosts, gpu_indices)
+        line = alone = float(self.topology.line_gbps[hosts].min())
+        fitting = np.inf
+        if len(load.cuts):
+            nominal = self.topology.nominal_gbps[load.cuts]
+            alone = min(line, load.rate_within(nominal))
+            fitting = load.rate_within(self.headroom(load.cuts))
+        # With no way through at all, ask for the usual rate, so that the refusal has a figure.
+        wanted = demand.gbps or default_guarantee(demand, line, alone or line)
+
+        granted = wanted if fitting >= wanted else None
+        if granted is None and demand.gbps is None and fitting >= _LEAST_USEFUL_GBPS:
+            booked = self.booked_gbps[load.cuts]
+            if load.rate_within(nominal * (1 + TOLERANCE) - booked) >= wanted:
+                # Only a fault is in the way.
+                granted = load.rate_within(self.capacity_gbps[load.cuts] - booked)
+        return Offer(hosts, gpu_indices, load, alone, wanted, fitting, granted)

@@ -1,0 +1,51 @@
+"""Applies one command to the state."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from interlock_control import accounts, commands, inventory, jobs
+from interlock_control.commands import Command, Refusal
+from interlock_control.jobs import Decision
+from interlock_control.records import Changes
+from interlock_control.scheduling import settle
+from interlock_control.state import Edit, State
+
+_HANDLERS: dict[type[Command], Callable[[Edit, Any], Decision | None]] = {
+    commands.Submit: jobs.submit,
+    commands.Renew: jobs.renew,
+    commands.Release: jobs.release,
+    commands.Tick: jobs.expire_leases,
+    commands.PlaceHold: inventory.place_hold,
+    commands.LiftHold: inventory.lift_hold,
+    commands.SetLink: inventory.set_link,
+    commands.ReplaceFabric: inventory.replace_fabric,
+    commands.SetTenant: accounts.set_tenant,
+    commands.AddToken: accounts.add_token,
+    commands.RevokeToken: accounts.revoke_token,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    changes: Changes
+    """To be stored before anyone is told. A refused submission may have some too."""
+    decision: Decision | None = None
+    refusal: Refusal | None = None
+
+
+def waits_for_queue(command: Command) -> bool:
+    """A newcomer may only have what the waiting jobs have been offered first."""
+    return isinstance(command, commands.Submit) and not command.request.adopt
+
+
+def apply(state: State, command: Command, now: float) -> Outcome:
+    """What a command frees is handed out by `settle`, so several releases share one review."""
+    edit = Edit(state, command.actor, now)
+    if waits_for_queue(command):
+        for changes in settle(state, now):
+            edit.changes.extend(changes)
+    try:
+        return Outcome(edit.changes, _HANDLERS[type(command)](edit, command))
+    except Refusal as refusal:
+        return Outcome(edit.changes, refusal=refusal)

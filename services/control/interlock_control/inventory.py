@@ -1,0 +1,97 @@
+"""Changes to the fabric: holds, link rates and a new topology."""
+
+from dataclasses import replace
+
+from interlock_control.commands import LiftHold, PlaceHold, Refusal, ReplaceFabric, SetLink, Why
+from interlock_control.events import Kind
+from interlock_control.records import Changes, Grant, Records
+from interlock_control.state import Edit
+from interlock_topology.holds import Hold
+from interlock_topology.names import counted, quoted, some
+from interlock_topology.topology import Topology
+
+
+def find_holds(records: Records, host: str) -> tuple[Hold, ...]:
+    """A hold outlasts its host's removal, so that the host is still held if it returns."""
+    topology = records.fabric.topology
+    if host not in records.holds and not topology.has_host(host):
+        raise Refusal(Why.NOT_FOUND, topology.unknown_host(host))
+    return records.holds.get(host, ())
+
+
+def find_link(topology: Topology, link_id: str) -> int:
+    if (link := topology.link_index.get(link_id)) is None:
+        raise Refusal(Why.NOT_FOUND, f"the fabric has no link {quoted(link_id)}")
+    return link
+
+
+def place_hold(edit: Edit, command: PlaceHold) -> None:
+    holds = {hold.owner: hold for hold in find_holds(edit.state.records, command.host)}
+    old = holds.get(command.owner)
+    if old is None or old.cause != command.cause:
+        holds[command.owner] = Hold(command.owner, command.cause, old.since if old else edit.now)
+        _set_holds(edit, command.host, holds)
+        edit.log(Kind.HOLD_PLACED, f"host:{command.host}", command.cause, owner=command.owner)
+
+
+def lift_hold(edit: Edit, command: LiftHold) -> None:
+    holds = {hold.owner: hold for hold in find_holds(edit.state.records, command.host)}
+    if old := holds.pop(command.owner, None):
+        _set_holds(edit, command.host, holds)
+        edit.log(Kind.HOLD_LIFTED, f"host:{command.host}", f"was: {old.cause}", owner=old.owner)
+
+
+def _set_holds(edit: Edit, host: str, by_owner: dict[str, Hold]) -> None:
+    holds = tuple(by_owner[owner] for owner in sorted(by_owner))
+    edit.write(Changes(holds={host: holds or None}))
+    edit.state.planner.set_held(host, bool(holds))
+    edit.state.review_soon()
+
+
+def set_link(edit: Edit, command: SetLink) -> None:
+    planner = edit.state.planner
+    link = find_link(planner.topology, command.link)
+    nominal = float(planner.topology.fabric.links.gbps[link])
+    if not 0 <= command.gbps <= nominal:
+        raise Refusal(Why.INVALID, f"must be from 0 to the link's nominal {nominal:g}", "gbps")
+    stored = command.gbps if command.gbps < nominal else None
+    if stored != edit.state.records.link_gbps.get(command.link):
+        before = float(planner.capacity.link_gbps[link])
+        edit.write(Changes(link_gbps={command.link: stored}))
+        planner.capacity.set_link(link, command.gbps)
+        edit.state.review_soon()
+        cause = f"set from {before:g} to {command.gbps:g} Gbit/s"
+        edit.log(Kind.LINK_CHANGED, f"link:{command.link}", cause, gbps=command.gbps)
+
+
+def replace_fabric(edit: Edit, command: ReplaceFabric) -> None:
+    state, fabric = edit.state, command.fabric
+    old, new = state.planner.topology, fabric.topology
+    losses = {
+        job.id: sorted(lost)
+        for job in state.live.values()
+        if job.grant and (lost := _missing(job.grant, new) - _missing(job.grant, old))
+    }
+    if losses and not command.force:
+        hosts = sorted({host for lost in losses.values() for host in lost})
+        raise Refusal(
+            Why.HOSTS_BUSY,
+            f"the new fabric lacks hosts or GPUs that are in use ({some(hosts)}) by "
+            f"{some(list(losses))}; release those jobs, or force it",
+        )
+    file_digest = fabric.file_digest or state.records.fabric.file_digest
+    edit.write(Changes(fabric=replace(fabric, file_digest=file_digest)))
+    state.rebuild()
+    size = f"{counted(len(new.hosts), 'host')} and {counted(len(new.link_index), 'link')}"
+    edit.log(Kind.FABRIC_REPLACED, "fabric", f"it now has {size}")
+    for job_id, hosts in losses.items():
+        cause = f"the fabric no longer has {some(hosts)}"
+        edit.log_job(Kind.JOB_HOSTS_REMOVED, state.live[job_id], cause, hosts=hosts)
+
+
+def _missing(grant: Grant, topology: Topology) -> set[str]:
+    return {
+        name
+        for name, indices in zip(grant.hosts, grant.gpu_indices, strict=True)
+        if (host := topology.host_index.get(name)) is None or indices[-1] >= topology.gpus[host]
+    }

@@ -1,0 +1,153 @@
+"""A job's life: submitted, renewed, and released by its owner or by its lease."""
+
+import math
+from dataclasses import dataclass, replace
+
+from interlock_admission.demand import Unsatisfiable
+from interlock_admission.reasons import Reason
+from interlock_admission.room import Offer
+from interlock_control.commands import Refusal, Release, Renew, Submit, Tick, Why
+from interlock_control.events import Kind
+from interlock_control.records import Job, JobState, Request
+from interlock_control.scheduling import admit, renewed, with_offer
+from interlock_control.state import Edit, State
+from interlock_topology.names import quoted
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    job: Job
+    reason: Reason | None = None
+    created: bool = False
+
+
+def submit(edit: Edit, command: Submit) -> Decision:
+    state, request = edit.state, command.request
+    if known := state.records.jobs.get(request.id):
+        if known.request != request:
+            raise Refusal(Why.ID_TAKEN, f"another request has the id {quoted(request.id)}", "id")
+        return _as_it_stands(state, known)
+    _check_tenant(state, request)
+    job = Job(request, state.next_sequence, JobState.QUEUED, edit.now)
+    verdict = _judge(state, job, edit.now)
+
+    if isinstance(verdict, Reason) and not request.queue:
+        return Decision(replace(job, state=JobState.DEFERRED), verdict)
+    if command.dry_run and isinstance(verdict, Reason):
+        return Decision(job, verdict)
+    if command.dry_run and isinstance(verdict, Offer):
+        return Decision(with_offer(state, job, verdict, edit.now))
+
+    state.next_sequence += 1
+    if isinstance(verdict, Offer):
+        cause = "it was already running" if request.adopt else "there was room"
+        return Decision(admit(edit, job, verdict, cause), created=True)
+    job = edit.write_job(renewed(job, edit.now))
+    state.queue.add(job.waiter)
+    state.queue.reasons[job.waiter.line] = verdict
+    edit.log_job(Kind.JOB_QUEUED, job, verdict.message(job.tenant), code=verdict.code)
+    return Decision(job, verdict, created=True)
+
+
+def renew(edit: Edit, command: Renew) -> Decision:
+    state = edit.state
+    job = _find(state, command.job)
+    if job.state is JobState.RELEASED:
+        raise Refusal(Why.WRONG_STATE, f"job {job.id} was released: {job.release_cause}")
+    if command.candidates not in (None, job.waiter.line.demand.candidates):
+        job = _replace_candidates(edit, job, replace(job, candidates=command.candidates))
+    if job.request.lease_s:
+        job = edit.write_job(renewed(job, edit.now))
+    return _as_it_stands(state, job)
+
+
+def release(edit: Edit, command: Release) -> Decision:
+    job = _find(edit.state, command.job)
+    if job.state is not JobState.RELEASED:
+        job = _end(edit, job, "released" if job.grant else "withdrawn")
+    return Decision(job)
+
+
+def expire_leases(edit: Edit, command: Tick) -> None:
+    state = edit.state
+    if edit.now >= state.next_expiry:
+        for job_id in [job_id for job_id, at in state.leases.items() if at <= edit.now]:
+            _end(edit, state.live[job_id], "its lease ran out")
+        state.next_expiry = min(state.leases.values(), default=math.inf)
+
+
+def no_such_job(job_id: str) -> Refusal:
+    return Refusal(Why.NOT_FOUND, f"there is no job {quoted(job_id)}")
+
+
+def _find(state: State, job_id: str) -> Job:
+    if (job := state.records.jobs.get(job_id)) is None:
+        raise no_such_job(job_id)
+    return job
+
+
+def _as_it_stands(state: State, job: Job) -> Decision:
+    waiting = job.state is JobState.QUEUED
+    return Decision(job, state.queue.reasons.get(job.waiter.line) if waiting else None)
+
+
+def _check_tenant(state: State, request: Request) -> None:
+    tenant = state.records.tenants.get(request.tenant)
+    if tenant is None:
+        message = f"there is no tenant {quoted(request.tenant)}; an admin must create it first"
+        raise Refusal(Why.UNKNOWN_TENANT, message, "tenant")
+    if request.priority is not None and request.priority > tenant.priority:
+        message = f"{request.priority} is above tenant {tenant.name}'s, which is {tenant.priority}"
+        raise Refusal(Why.INVALID, message, "priority")
+
+
+def _judge(state: State, job: Job, now: float) -> Offer | Reason:
+    request = job.request
+    try:
+        if request.adopt:
+            verdict = state.planner.adopt(request.demand)
+            if isinstance(verdict, Reason):
+                message = f"{verdict.summary}; release the job that has ended there first"
+                raise Refusal(Why.GPUS_TAKEN, message, "hosts")
+            return verdict
+        verdict = state.queue.judge(job.waiter, now)
+        if isinstance(verdict, Reason):
+            state.planner.check(request.demand)
+        return verdict
+    except Unsatisfiable as never:
+        raise Refusal(Why.UNSATISFIABLE, str(never), never.field) from None
+
+
+def _replace_candidates(edit: Edit, old: Job, new: Job) -> Job:
+    state = edit.state
+    if old.state is not JobState.QUEUED:
+        raise Refusal(Why.WRONG_STATE, f"job {old.id} already has its hosts", "candidates")
+    if old.request.demand.hosts:
+        raise Refusal(Why.INVALID, f"job {old.id} names exact hosts", "candidates")
+    try:
+        state.planner.check(new.waiter.line.demand)
+    except Unsatisfiable as never:
+        raise Refusal(Why.UNSATISFIABLE, str(never), "candidates") from None
+    state.queue.remove(old.waiter)
+    state.queue.add(new.waiter)
+    state.review_soon()
+    edit.log_job(Kind.JOB_UPDATED, new, "its candidates were replaced")
+    return edit.write_job(new)
+
+
+def _end(edit: Edit, job: Job, cause: str) -> Job:
+    state = edit.state
+    if job.grant:
+        state.planner.ledger.swap(remove=[job.id])
+    else:
+        state.queue.remove(job.waiter)
+    state.review_soon()
+    edit.log_job(Kind.JOB_RELEASED, job, cause)
+    ended = replace(
+        job,
+        state=JobState.RELEASED,
+        released_at=edit.now,
+        release_cause=cause,
+        lease_expires_at=None,
+    )
+    return edit.write_job(ended)

@@ -1,0 +1,158 @@
+"""What is stored. Everything else, the ledger included, is derived from it."""
+
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property
+from typing import TypeVar
+
+from interlock_admission.demand import Demand
+from interlock_admission.load import GpuIndices
+from interlock_admission.queue import Line, Waiter
+from interlock_admission.tenants import Tenant
+from interlock_control.events import Event
+from interlock_topology.holds import Hold
+from interlock_topology.topology import Topology
+
+
+class JobState(StrEnum):
+    QUEUED = "queued"
+    ADMITTED = "admitted"
+    RELEASED = "released"
+    DEFERRED = "deferred"  # only ever an answer: such a job is not kept
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    id: str
+    tenant: str
+    demand: Demand
+    priority: int | None = None
+    queue: bool = True
+    adopt: bool = False
+    duration_s: float | None = None
+    lease_s: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    hosts: tuple[str, ...]
+    gpu_indices: GpuIndices
+    gbps: float
+    wanted_gbps: float
+    """Above `gbps` while a fault holds the guarantee down."""
+
+
+@dataclass(frozen=True)
+class Job:
+    request: Request
+    """As it was first sent, so that a repeat can be told from a conflict."""
+    sequence: int
+    state: JobState
+    submitted_at: float
+    candidates: frozenset[str] | None = None
+    """Replaces the request's."""
+    grant: Grant | None = None
+    admitted_at: float | None = None
+    released_at: float | None = None
+    release_cause: str | None = None
+    lease_expires_at: float | None = None
+
+    @property
+    def id(self) -> str:
+        return self.request.id
+
+    @property
+    def tenant(self) -> str:
+        return self.request.tenant
+
+    @cached_property
+    def waiter(self) -> Waiter:
+        demand = self.request.demand
+        if self.candidates is not None:
+            demand = replace(demand, candidates=self.candidates)
+        line = Line(self.tenant, self.request.priority, demand)
+        return Waiter(self.id, line, self.sequence, self.submitted_at)
+
+
+class Role(StrEnum):
+    ADMIN = "admin"
+    SCHEDULER = "scheduler"
+    TENANT = "tenant"
+    VIEWER = "viewer"
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    id: str
+    digest: str
+    role: Role
+    tenant: str | None
+    label: str | None
+    created_at: float
+
+
+@dataclass(frozen=True, eq=False)
+class StoredFabric:
+    topology: Topology
+    document: bytes = b""
+    """The native file, gzipped."""
+    file_digest: str | None = None
+    """Of the last file that the server was started with, to tell when that changes."""
+
+
+@dataclass
+class Changes:
+    """Records to write, in one transaction. None deletes one."""
+
+    fabric: StoredFabric | None = None
+    tenants: dict[str, Tenant] = field(default_factory=dict)
+    jobs: dict[str, Job] = field(default_factory=dict)
+    holds: dict[str, tuple[Hold, ...] | None] = field(default_factory=dict)  # by host
+    link_gbps: dict[str, float | None] = field(default_factory=dict)
+    tokens: dict[str, Token | None] = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+    def extend(self, later: "Changes") -> None:
+        self.fabric = later.fabric or self.fabric
+        self.tenants |= later.tenants
+        self.jobs |= later.jobs
+        self.holds |= later.holds
+        self.link_gbps |= later.link_gbps
+        self.tokens |= later.tokens
+        self.events += later.events
+
+
+@dataclass
+class Records:
+    fabric: StoredFabric
+    tenants: dict[str, Tenant] = field(default_factory=dict)
+    jobs: dict[str, Job] = field(default_factory=dict)  # in order of arrival
+    holds: dict[str, tuple[Hold, ...]] = field(default_factory=dict)
+    link_gbps: dict[str, float] = field(default_factory=dict)  # only those below nominal
+    tokens: dict[str, Token] = field(default_factory=dict)
+
+    def copy(self) -> "Records":
+        tables = {name: table.copy() for name, table in vars(self).items() if name != "fabric"}
+        return Records(self.fabric, **tables)
+
+    def update(self, changes: Changes) -> None:
+        self.fabric = changes.fabric or self.fabric
+        self.tenants |= changes.tenants
+        self.jobs |= changes.jobs
+        _update(self.holds, changes.holds)
+        _update(self.link_gbps, changes.link_gbps)
+        _update(self.tokens, changes.tokens)
+
+
+_Value = TypeVar("_Value")
+
+
+def _update(table: dict[str, _Value], changes: dict[str, _Value | None]) -> None:
+    for key, value in changes.items():
+        if value is None:
+            table.pop(key, None)
+        else:
+            table[key] = value

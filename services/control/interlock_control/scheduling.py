@@ -1,0 +1,80 @@
+"""Starting jobs, and handing out what has come free."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from interlock_admission.ledger import TOLERANCE, Claim
+from interlock_admission.room import Offer
+from interlock_control.events import SYSTEM, Kind
+from interlock_control.records import Changes, Grant, Job, JobState
+from interlock_control.state import Edit, State
+
+# An admission frees nothing, but it dates the figures in the waiting jobs' reasons.
+_REASONS_STALE_AFTER_S = 5.0
+_LEAST_RAISE = 1.001
+
+
+def settle(state: State, now: float) -> Iterator[Changes]:
+    """Raises lowered guarantees, then admits whoever can start.
+
+    It yields after each decision, so that a server can let other work run. No command may be
+    applied until it is done.
+    """
+    if not state.needs_review(now):
+        return
+    state.review_at = math.inf
+    tenants = state.records.tenants
+    lowered = [state.live[job_id] for job_id in state.below_guarantee]
+    lowered.sort(key=lambda j: (-tenants[j.tenant].job_priority(j.request.priority), j.sequence))
+    for job in lowered:
+        edit = Edit(state, SYSTEM, now)
+        _raise_guarantee(edit, job)
+        yield edit.changes
+    for waiter, verdict in state.queue.review(now):
+        edit = Edit(state, SYSTEM, now)
+        if isinstance(verdict, Offer):
+            admit(edit, state.live[waiter.job], verdict, "its turn came")
+        yield edit.changes
+
+
+def with_offer(state: State, job: Job, offer: Offer, now: float) -> Job:
+    assert offer.granted_gbps is not None
+    hosts = state.planner.topology.hosts
+    names = tuple(hosts[host].name for host in offer.hosts.tolist())
+    grant = Grant(names, offer.gpu_indices, offer.granted_gbps, offer.wanted_gbps)
+    return renewed(replace(job, state=JobState.ADMITTED, grant=grant, admitted_at=now), now)
+
+
+def renewed(job: Job, now: float) -> Job:
+    lease_s = job.request.lease_s
+    return replace(job, lease_expires_at=now + lease_s) if lease_s else job
+
+
+def admit(edit: Edit, job: Job, offer: Offer, cause: str) -> Job:
+    state, adopted = edit.state, job.request.adopt
+    job = with_offer(state, job, offer, edit.now)
+    assert job.grant is not None
+    claim = Claim(job.id, job.tenant, offer.hosts, offer.gpu_indices, offer.load, job.grant.gbps)
+    state.planner.ledger.swap(add=[claim], overbook=adopted)
+    if state.queue:
+        state.review_soon(edit.now + _REASONS_STALE_AFTER_S)
+    if not offer.in_full:
+        cause += ", below its guarantee until a fault is repaired"
+    kind = Kind.JOB_ADOPTED if adopted else Kind.JOB_ADMITTED
+    edit.log_job(kind, job, cause, hosts=job.grant.hosts, gbps=job.grant.gbps)
+    return edit.write_job(job)
+
+
+def _raise_guarantee(edit: Edit, job: Job) -> None:
+    ledger, grant = edit.state.planner.ledger, job.grant
+    assert grant is not None
+    claim = ledger.claims[job.id]
+    gbps = grant.gbps + claim.load.rate_within(ledger.headroom(claim.load.cuts))
+    if gbps * (1 + TOLERANCE) >= grant.wanted_gbps and gbps > grant.gbps:
+        gbps = grant.wanted_gbps
+    elif gbps < grant.gbps * _LEAST_RAISE:
+        return
+    ledger.swap(remove=[job.id], add=[replace(claim, gbps=gbps)])
+    edit.write_job(replace(job, grant=replace(grant, gbps=gbps)))
+    edit.log_job(Kind.JOB_RAISED, job, "its links have more room", gbps=gbps)

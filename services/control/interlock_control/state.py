@@ -1,0 +1,90 @@
+"""The records with what is derived from them, and the one way in which they change."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+from interlock_admission.planner import Planner
+from interlock_admission.queue import Queue, QueueRules
+from interlock_control.events import Event, Kind
+from interlock_control.records import Changes, Job, JobState, Records
+
+
+class State:
+    def __init__(self, records: Records, rules: QueueRules, now: float) -> None:
+        self.records = records
+        self.rules = rules
+        self.next_sequence = 1 + max((job.sequence for job in records.jobs.values()), default=0)
+        self.live: dict[str, Job] = {}
+        self.below_guarantee: set[str] = set()
+        self.leases: dict[str, float] = {}
+        self.next_expiry = math.inf
+        for job in list(records.jobs.values()):
+            if job.lease_expires_at is not None and job.request.lease_s:
+                # Nobody could renew while the state was not loaded, so each lease starts anew.
+                job = replace(job, lease_expires_at=now + job.request.lease_s)
+                records.jobs[job.id] = job
+            self.index(job)
+        self.rebuild()
+
+    def rebuild(self) -> None:
+        """Derives the ledger and the queue from the records, as after a change of fabric."""
+        records = self.records
+        self.planner = Planner(records.fabric.topology, records.link_gbps, records.holds)
+        self.queue = Queue(self.planner, records.tenants, self.rules)
+        claims = []
+        for job in self.live.values():
+            if grant := job.grant:
+                placed = job.request.demand, grant.hosts, grant.gpu_indices, grant.gbps
+                claims.append(self.planner.rebuild_claim(job.id, job.tenant, *placed))
+            else:
+                self.queue.add(job.waiter)
+        self.planner.ledger.swap(add=claims, overbook=True)
+        self.review_at = -math.inf
+        """When the queue needs another look for a cause of the state's, not the queue's own."""
+
+    def review_soon(self, at: float = -math.inf) -> None:
+        self.review_at = min(self.review_at, at)
+
+    def needs_review(self, now: float) -> bool:
+        return now >= min(self.review_at, self.queue.review_at)
+
+    def index(self, job: Job) -> None:
+        self.below_guarantee.discard(job.id)
+        self.leases.pop(job.id, None)
+        if job.state is JobState.RELEASED:
+            self.live.pop(job.id, None)
+            return
+        self.live[job.id] = job
+        if job.grant and job.grant.gbps < job.grant.wanted_gbps:
+            self.below_guarantee.add(job.id)
+        if job.lease_expires_at is not None:
+            self.leases[job.id] = job.lease_expires_at
+            self.next_expiry = min(self.next_expiry, job.lease_expires_at)
+
+
+@dataclass
+class Edit:
+    """One actor's changes at one moment. They reach the state at once, and are kept to store."""
+
+    state: State
+    actor: str
+    now: float
+    changes: Changes = field(default_factory=Changes)
+
+    def write(self, changes: Changes) -> None:
+        self.state.records.update(changes)
+        self.changes.extend(changes)
+
+    def write_job(self, job: Job) -> Job:
+        self.state.records.jobs[job.id] = self.changes.jobs[job.id] = job
+        self.state.index(job)
+        return job
+
+    def log(
+        self, kind: Kind, subject: str, cause: str, tenant: str | None = None, **details: object
+    ) -> None:
+        event = Event(self.now, kind, self.actor, tenant, (subject,), cause, details)
+        self.changes.events.append(event)
+
+    def log_job(self, kind: Kind, job: Job, cause: str, **details: object) -> None:
+        self.log(kind, f"job:{job.id}", cause, job.tenant, **details)
