@@ -1,0 +1,210 @@
+"""Request bodies. They are strict: an unknown field or a number in quotes is refused by name."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, model_validator
+from pydantic_core import PydanticCustomError
+
+from interlock.api.answers import FieldError
+
+MAX_GPUS = 2**21
+MAX_LISTED_HOSTS = 65_536
+MAX_DIMENSIONS = 16
+MAX_KEYS = 64
+
+_NAME = re.compile(r"\w[\w.:@+=-]*")
+_ERRORS_REPORTED = 10
+_PLAINER = {
+    "extra_forbidden": "unknown field",
+    "missing": "this field is required",
+    "model_attributes_type": "expected a JSON object",
+    "model_type": "expected a JSON object",
+}
+
+
+def _name(text: str) -> str:
+    if not _NAME.fullmatch(text):
+        raise ValueError("use letters, digits, _ and, after the first character, . : @ + = -")
+    return text
+
+
+def _printable(text: str) -> str:
+    if not " ".join(text.split()).isprintable():
+        raise ValueError("it has a character that cannot be printed")
+    return text
+
+
+def _wrong(field: str, message: str) -> PydanticCustomError:
+    return PydanticCustomError("conflict", "{message}", {"field": field, "message": message})
+
+
+Name = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_name)]
+Text = Annotated[str, Field(max_length=255), AfterValidator(_printable)]
+Hosts = Annotated[list[Text], Field(min_length=1, max_length=MAX_LISTED_HOSTS, fail_fast=True)]
+Count = Annotated[int, Field(strict=True, ge=1, le=MAX_GPUS)]
+Priority = Annotated[int, Field(strict=True, ge=0, le=7)]
+Rate = Annotated[float, Field(strict=True, ge=0.001, le=1e12)]
+Seconds = Annotated[float, Field(strict=True, gt=0, le=1e10)]
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, frozen=True, use_attribute_docstrings=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_keys(cls, data: Any) -> Any:
+        """Before each key costs an error of its own."""
+        if isinstance(data, dict):
+            for field, value in (("body", data), *data.items()):
+                if isinstance(value, dict) and len(value) > MAX_KEYS:
+                    raise _wrong(field, f"more than the limit of {MAX_KEYS} keys")
+        return data
+
+
+class Dimension(_Request):
+    """One way in which the ranks are cut into groups."""
+
+    name: Name
+    size: Count
+    pattern: Literal["ring", "chain", "all_to_all"] | None = None
+    """By default `pp` is a chain, `ep` all-to-all, and any other a ring."""
+    weight: Annotated[float, Field(strict=True, ge=0, le=1000)] = 1.0
+    stride: Count | None = None
+    """In ranks. A dimension that has one is left out of the product of the sizes."""
+
+
+class JobRequest(_Request):
+    id: Name
+    tenant: Name
+    gpus: Count
+    gpus_per_host: Count | None = None
+    """By default a job that does not fit on one host takes whole hosts."""
+    gpu_type: Text | None = None
+    """By default any one type."""
+    profile: Literal["collective", "point_to_point", "all_to_all", "sparse"] | None = None
+    """By default `collective`."""
+    parallelism: (
+        Annotated[list[Dimension], Field(min_length=1, max_length=MAX_DIMENSIONS, fail_fast=True)]
+        | None
+    ) = None
+    """From the innermost dimension to the outermost."""
+    gbps: Rate | None = None
+    """The guarantee, per GPU. Without it, one is derived from the next two fields."""
+    comm_fraction: Annotated[float, Field(strict=True, ge=1e-6, le=1)] | None = None
+    """The share of a step that is communication, at line rate."""
+    max_slowdown: Annotated[float, Field(strict=True, ge=0, le=1000)] | None = None
+    """How much longer a step may take than if the job were alone. By default 0.04."""
+    within: Text | None = None
+    """A level, such as `rack`, that the job must stay inside."""
+    selector: dict[Text, Text] | None = None
+    """Labels that its hosts must have."""
+    candidates: Hosts | None = None
+    """Choose among these hosts."""
+    hosts: Hosts | None = None
+    """Exactly these hosts, in this order unless `reorder` is true."""
+    reorder: StrictBool = False
+    queue: StrictBool = True
+    """If false, a job that cannot start now is `deferred`, and nothing is kept."""
+    adopt: StrictBool = False
+    """The job already runs on `hosts`: record it, even if that overbooks a cut."""
+    priority: Priority | None = None
+    """At most the tenant's, which is the default."""
+    duration_s: Seconds | None = None
+    lease_s: Seconds | None = None
+    """The job is released unless it is renewed within this time."""
+    preemptible: StrictBool = False
+    """Not supported yet."""
+    slice: StrictBool = False
+    """Not supported yet."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for first, second in (
+            ("profile", "parallelism"),
+            ("gbps", "comm_fraction"),
+            ("gbps", "max_slowdown"),
+            ("candidates", "hosts"),
+        ):
+            if getattr(self, first) is not None and getattr(self, second) is not None:
+                raise _wrong(second, f"give {first} or {second}, not both")
+        for field in ("adopt", "reorder"):
+            if getattr(self, field) and self.hosts is None:
+                raise _wrong(field, "it needs hosts")
+        if self.adopt and self.reorder:
+            raise _wrong("reorder", "a job that is adopted already runs in its order")
+        for field in ("preemptible", "slice"):
+            if getattr(self, field):
+                raise _wrong(field, "this release does not support it")
+        if (each := self.gpus_per_host) and self.gpus > each and self.gpus % each:
+            raise _wrong("gpus", f"{self.gpus} is not a multiple of gpus_per_host, {each}")
+        if self.parallelism:
+            self._check_dimensions(self.parallelism)
+        return self
+
+    def _check_dimensions(self, dimensions: list[Dimension]) -> None:
+        product = math.prod(one.size for one in dimensions if one.stride is None)
+        if product != self.gpus:
+            raise _wrong("parallelism", f"its sizes multiply to {product}, but gpus is {self.gpus}")
+        for index, one in enumerate(dimensions):
+            if one.stride and self.gpus % (span := one.stride * one.size):
+                message = f"size times stride is {span}, which does not divide gpus, {self.gpus}"
+                raise _wrong(f"parallelism[{index}].stride", message)
+
+
+class JobPatch(_Request):
+    """Any PATCH renews the lease."""
+
+    candidates: Hosts | None = None
+
+
+class TenantRequest(_Request):
+    priority: Priority
+    """Higher wins."""
+    max_gpus: Annotated[int, Field(strict=True, ge=0, le=2**31 - 1)] | None = None
+    """Jobs past it wait."""
+    ceiling_gbps: Rate | None = None
+    """Per GPU. It limits loans, and never a guarantee."""
+
+
+class HoldRequest(_Request):
+    cause: Annotated[str, Field(min_length=1, max_length=1000), AfterValidator(_printable)]
+
+
+class LinkPatch(_Request):
+    gbps: Annotated[float, Field(strict=True, ge=0)]
+    """Up to the nominal rate. 0 is down."""
+
+
+class TokenRequest(_Request):
+    role: Literal["admin", "scheduler", "tenant", "viewer"]
+    tenant: Name | None = None
+    """Confines the token to one tenant's jobs."""
+    label: Text | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.role == "tenant" and self.tenant is None:
+            raise _wrong("tenant", "the role tenant needs one")
+        if self.role == "admin" and self.tenant is not None:
+            raise _wrong("tenant", "an admin cannot be confined to one")
+        return self
+
+
+def field_errors(errors: Iterable[Mapping[str, Any]]) -> list[FieldError]:
+    """Pydantic's errors in plain words. Values are not repeated, as they may be long or secret."""
+    plain = []
+    # A misspelled field is both unknown and missing; the first says more.
+    for error in sorted(errors, key=lambda error: error["type"] != "extra_forbidden"):
+        parts = [*error["loc"], *([error["ctx"]["field"]] if error["type"] == "conflict" else [])]
+        field = "".join(
+            f"[{part}]" if isinstance(part, int) else f".{part[:100]!r}".replace("'", "")
+            for part in parts
+        )
+        message = _PLAINER.get(error["type"], error["msg"].removeprefix("Value error, "))
+        plain.append(FieldError(field=field.lstrip(".") or "body", message=message))
+    return plain[:_ERRORS_REPORTED]

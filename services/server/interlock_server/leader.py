@@ -1,0 +1,197 @@
+"""The one task that owns the state. It applies commands in batches, and commits each batch
+before anyone hears of it.
+"""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from enum import Enum
+
+import interlock_control as control
+from interlock_admission.queue import QueueRules
+from interlock_control.commands import Command, Tick
+from interlock_control.dispatch import waits_for_queue
+from interlock_control.jobs import Decision
+from interlock_control.records import Changes, Records, StoredFabric
+from interlock_control.state import State
+from interlock_server import fabrics
+from interlock_server.store import Deposed, Store, StoreError
+from interlock_server.view import View
+from interlock_server.watch import ANY_EVENT, Watch
+
+TICK_S = 0.1
+
+_SLICE_S = 0.005
+_BATCH_S = 0.05
+_MAX_BATCH = 256
+_MAX_PENDING = 8192
+_CONFIRM_EVERY_S = 1.0
+_RELOAD_PAUSE_S = 0.5
+
+log = logging.getLogger("interlock")
+
+_Pending = tuple[Command, "asyncio.Future[control.Outcome]"]
+
+
+class Status(Enum):
+    READY = "ready"
+    RELOADING = "the state is being read back from the database, after a failure"
+    DEPOSED = "another server has taken over this database"
+    STOPPED = "the server is stopping"
+
+
+class Unavailable(Exception):
+    """The command may or may not have been applied. Sending it again is safe."""
+
+
+class Leader:
+    view: View
+    _state: State
+
+    def __init__(self, store: Store, rules: QueueRules) -> None:
+        self.store = store
+        self.watch = Watch()
+        self.status = Status.RELOADING
+        self.on_commit: Callable[[float], None] = lambda seconds: None
+        self._rules = rules
+        self._pending: deque[_Pending] = deque()
+        self._arrival = asyncio.Event()
+        self._clock_offset = time.time() - time.monotonic()
+        self._confirmed_at = self._yielded_at = 0.0
+
+    def now(self) -> float:
+        """Wall time that never jumps, so that setting the clock ends no lease."""
+        return time.monotonic() + self._clock_offset
+
+    async def start(self, first_fabric: StoredFabric | None, commands: list[Command]) -> None:
+        """Takes the database over, and applies `commands` before any waiting job is placed."""
+        await self.store.take_over()
+        await self._load(first_fabric, commands)
+
+    async def execute(self, command: Command) -> Decision | None:
+        """Returns once the result is committed. Raises the command's Refusal, or Unavailable."""
+        if self.status is not Status.READY:
+            raise Unavailable(self.status.value)
+        if len(self._pending) >= _MAX_PENDING:
+            raise Unavailable("too many requests are waiting")
+        future: asyncio.Future[control.Outcome] = asyncio.get_running_loop().create_future()
+        self._pending.append((command, future))
+        self._arrival.set()
+        outcome = await future
+        if outcome.refusal:
+            raise outcome.refusal
+        return outcome.decision
+
+    async def run(self) -> None:
+        """Until `stop`, or until another server takes over."""
+        while self.status in (Status.READY, Status.RELOADING):
+            batch: list[_Pending] = []
+            try:
+                if self.status is Status.READY:
+                    await self._wait_for_work()
+                    await self._cycle(batch)
+                else:
+                    await self._load(self.view.records.fabric, [])
+                    log.info("the state is loaded again")
+            except Deposed:
+                log.error("%s; this one will decide nothing more", Status.DEPOSED.value)
+                self._give_up(Status.DEPOSED, batch)
+            except Exception as error:
+                # The working state may be ahead of the database, or half changed.
+                first_failure = self.status is Status.READY
+                self._give_up(Status.RELOADING, batch)
+                if first_failure:
+                    log.error("%s", error, exc_info=not isinstance(error, StoreError))
+                else:
+                    await asyncio.sleep(_RELOAD_PAUSE_S)
+
+    def stop(self) -> None:
+        self._give_up(Status.STOPPED, [])
+
+    def _give_up(self, status: Status, batch: list[_Pending]) -> None:
+        if self.status is not Status.STOPPED:
+            self.status = status
+        for _, future in (*batch, *self._pending):
+            if not future.done():
+                future.set_exception(Unavailable(status.value))
+        self._pending.clear()
+        if status is not Status.RELOADING:
+            self.watch.close()
+
+    async def _load(self, known: StoredFabric | None, commands: list[Command]) -> None:
+        stored = await self.store.load()
+        if known and stored.document in (None, known.document):
+            topology, document = known.topology, known.document
+        elif stored.document:
+            document = stored.document
+            topology = await fabrics.in_subprocess(fabrics.stored_topology, document)
+        else:
+            raise StoreError(f"database {self.store.location} has no fabric")
+        records = Records(StoredFabric(topology, document, stored.file_digest))
+        records.update(stored.records)
+        self._state = State(records, self._rules, self.now())
+        view = View(records.copy(), stored.last_event)
+        changes = Changes()
+        for command in commands:
+            changes.extend(control.apply(self._state, command, self.now()).changes)
+        await self._settle(changes, self.now())
+        await self._commit(changes, view)
+        self.view = view
+        if self.status is Status.RELOADING:
+            self.status = Status.READY
+        self.watch.wake_all()
+
+    async def _wait_for_work(self) -> None:
+        if not self._pending:
+            self._arrival.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(TICK_S):
+                    await self._arrival.wait()
+
+    async def _cycle(self, batch: list[_Pending]) -> None:
+        """Fills `batch` as it goes, so that the caller can answer it if this fails."""
+        began = self._yielded_at = time.monotonic()
+        changes = control.apply(self._state, Tick(), self.now()).changes
+        outcomes = []
+        while self._pending and len(batch) < _MAX_BATCH and time.monotonic() < began + _BATCH_S:
+            batch.append(self._pending.popleft())
+            command, now = batch[-1][0], self.now()
+            if waits_for_queue(command):
+                await self._settle(changes, now)
+            outcomes.append(control.apply(self._state, command, now))
+            changes.extend(outcomes[-1].changes)
+            await self._breathe()
+        reviewed = await self._settle(changes, self.now())
+        if changes or batch or reviewed or began > self._confirmed_at + _CONFIRM_EVERY_S:
+            await self._commit(changes, self.view)
+        for (_, future), outcome in zip(batch, outcomes, strict=True):
+            if not future.done():
+                future.set_result(outcome)
+
+    async def _settle(self, changes: Changes, now: float) -> bool:
+        stepped = False
+        for step in control.settle(self._state, now):
+            stepped = True
+            changes.extend(step)
+            await self._breathe()
+        return stepped
+
+    async def _breathe(self) -> None:
+        if time.monotonic() > self._yielded_at + _SLICE_S:
+            await asyncio.sleep(0)
+            self._yielded_at = time.monotonic()
+
+    async def _commit(self, changes: Changes, view: View) -> None:
+        """Even an answer that changes nothing needs the epoch to be current."""
+        began = time.monotonic()
+        if changes:
+            view.update(changes, await self.store.commit(changes))
+            self.on_commit(time.monotonic() - began)
+        else:
+            await self.store.confirm()
+        view.reasons = self._state.queue.reasons.copy()
+        self._confirmed_at = began
+        self.watch.wake([*changes.jobs, *([ANY_EVENT] if changes.events else [])])

@@ -1,0 +1,43 @@
+"""A job request as it is on the wire, and as the core holds it."""
+
+from dataclasses import asdict
+from typing import Any
+
+from interlock import api
+from interlock_admission.demand import DEFAULT_PROFILE, Demand, Dimension, Pattern
+from interlock_control.records import Request
+
+_SAME_IN_DEMAND = (
+    *("gpus", "gpus_per_host", "gpu_type", "gbps"),
+    *("comm_fraction", "max_slowdown", "within", "reorder"),
+)
+_SAME_IN_REQUEST = ("id", "tenant", "priority", "queue", "adopt", "duration_s", "lease_s")
+
+
+def from_wire(wire: api.JobRequest) -> Request:
+    demand = Demand(
+        profile=wire.profile or DEFAULT_PROFILE,
+        parallelism=tuple(
+            Dimension(d.name, d.size, Pattern(d.pattern) if d.pattern else None, d.weight, d.stride)
+            for d in wire.parallelism or ()
+        ),
+        selector=tuple(sorted((wire.selector or {}).items())),
+        candidates=frozenset(wire.candidates) if wire.candidates else None,
+        hosts=tuple(wire.hosts) if wire.hosts else None,
+        **{field: getattr(wire, field) for field in _SAME_IN_DEMAND},
+    )
+    return Request(demand=demand, **{field: getattr(wire, field) for field in _SAME_IN_REQUEST})
+
+
+def to_wire(request: Request) -> dict[str, Any]:
+    demand = request.demand
+    fields = {
+        **{field: getattr(request, field) for field in _SAME_IN_REQUEST},
+        **{field: getattr(demand, field) for field in _SAME_IN_DEMAND},
+        "profile": None if demand.parallelism else demand.profile,
+        "parallelism": [asdict(dimension) for dimension in demand.parallelism] or None,
+        "selector": dict(demand.selector) or None,
+        "candidates": demand.candidates and sorted(demand.candidates),
+        "hosts": demand.hosts,
+    }
+    return {field: value for field, value in fields.items() if value is not None}

@@ -1,0 +1,73 @@
+"""Puts the routes together, with those that need no token."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import Depends, FastAPI, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from interlock import api
+from interlock_server.leader import Leader, Status
+from interlock_server.metrics import Metrics
+from interlock_server.rest import accounts, events, inventory, jobs, problems
+from interlock_server.rest.gate import Gate
+from interlock_server.rest.parameters import refuse_unknown_parameters
+
+_PROBLEM = {
+    "description": "A problem document, with a stable `code`",
+    "content": {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
+}
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """Adds what the gate and the error handlers do, which FastAPI cannot see."""
+        if self.openapi_schema is None:
+            schema = super().openapi()
+            problem = api.Problem.model_json_schema(ref_template="#/components/schemas/{model}")
+            schema["components"]["schemas"] |= problem.pop("$defs") | {"Problem": problem}
+            schema["components"]["securitySchemes"] = {
+                "token": {"type": "http", "scheme": "bearer"}
+            }
+            for path, operations in schema["paths"].items():
+                for operation in operations.values():
+                    operation["security"] = [{"token": []}] if path.startswith("/v1/") else []
+        return super().openapi()
+
+
+def create_app(leader: Leader, *, no_auth: bool) -> FastAPI:
+    release = version("interlock")
+    app = _App(
+        title="Interlock",
+        summary="Admission to a shared GPU cluster's network. Gbit/s and seconds throughout.",
+        version=release,
+        redoc_url=None,
+        responses={"default": _PROBLEM},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    metrics = Metrics(leader)
+    app.add_middleware(Gate, leader=leader, metrics=metrics, no_auth=no_auth)
+    problems.install(app)
+    for module in (jobs, accounts, inventory, events):
+        app.include_router(module.router, dependencies=[Depends(refuse_unknown_parameters)])
+
+    @app.get("/", tags=["service"])
+    async def index() -> dict[str, str]:
+        return {"name": "interlock", "version": release, "openapi": "/openapi.json"}
+
+    @app.get("/healthz", tags=["service"])
+    async def alive() -> dict[str, str]:
+        return {"status": "alive"}
+
+    @app.get("/readyz", tags=["service"])
+    async def ready() -> dict[str, str]:
+        """Whether this server can decide: its state is loaded, and it is the leader."""
+        if leader.status is not Status.READY:
+            raise problems.unavailable(leader.status.value)
+        return {"status": "ready"}
+
+    @app.get("/metrics", tags=["service"], response_class=Response)
+    async def prometheus_metrics() -> Response:
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    return app

@@ -1,0 +1,98 @@
+"""/v1/jobs"""
+
+from itertools import islice
+from typing import Annotated, Literal
+from urllib.parse import quote
+
+from fastapi import APIRouter, Query, Response
+
+from interlock import api
+from interlock_control.commands import Release, Renew, Submit
+from interlock_control.jobs import no_such_job
+from interlock_control.records import Job, JobState, Role
+from interlock_server.requests import from_wire
+from interlock_server.rest import answers
+from interlock_server.rest.access import Anyone, Caller, Submitter, forbidden
+from interlock_server.rest.parameters import Limit, Wait
+
+router = APIRouter(tags=["jobs"])
+
+
+@router.post(
+    "/v1/jobs",
+    status_code=201,
+    responses={200: {"model": api.Job, "description": "A repeat, a dry run, or a deferred job"}},
+)
+async def submit_job(
+    caller: Submitter, request: api.JobRequest, response: Response, dry_run: bool = False
+) -> api.Job:
+    """Admits the job or queues it. Sending the same request again is safe."""
+    if not caller.sees(request.tenant):
+        raise forbidden(f"this token is for tenant {caller.tenant} only")
+    if request.adopt and caller.role is Role.TENANT:
+        raise forbidden("adopt: only schedulers and admins may")
+    decision = await caller.leader.execute(Submit(from_wire(request), dry_run, actor=caller.actor))
+    assert decision is not None
+    if not decision.created:
+        response.status_code = 200
+        return answers.job(caller, decision.job, decision.reason)
+    response.headers["Location"] = f"/v1/jobs/{quote(request.id)}"
+    return _answer(caller, _find(caller, request.id))
+
+
+@router.get("/v1/jobs")
+async def list_jobs(
+    caller: Anyone,
+    state: Literal["queued", "admitted", "preempting", "released"] | None = None,
+    tenant: str | None = None,
+    limit: Limit = 100,
+    cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$")] = None,
+) -> api.JobPage:
+    """In order of arrival."""
+    if tenant is not None and not caller.sees(tenant):
+        return api.JobPage(items=[], next_cursor=None)
+    later = caller.leader.view.jobs_after(int(cursor or 0), state, tenant or caller.tenant)
+    jobs = list(islice(later, limit + 1))
+    return api.JobPage(
+        items=[_answer(caller, job) for job in jobs[:limit]],
+        next_cursor=str(jobs[limit - 1].sequence) if len(jobs) > limit else None,
+    )
+
+
+@router.get("/v1/jobs/{job_id}")
+async def get_job(caller: Anyone, job_id: str, wait: Wait = 0) -> api.Job:
+    """With `wait`, answers as soon as the job is no longer queued."""
+    leader = caller.leader
+    deadline = leader.now() + wait
+    while _find(caller, job_id).state is JobState.QUEUED:
+        if not await leader.watch.wait(job_id, deadline - leader.now()):
+            break
+    return _answer(caller, _find(caller, job_id))
+
+
+@router.patch("/v1/jobs/{job_id}")
+async def renew_job(caller: Submitter, job_id: str, patch: api.JobPatch | None = None) -> api.Job:
+    """Renews the lease, and may replace a waiting job's candidates."""
+    _find(caller, job_id)
+    candidates = frozenset(patch.candidates) if patch and patch.candidates else None
+    await caller.leader.execute(Renew(job_id, candidates, actor=caller.actor))
+    return _answer(caller, _find(caller, job_id))
+
+
+@router.delete("/v1/jobs/{job_id}")
+async def release_job(caller: Submitter, job_id: str) -> api.Job:
+    """Releases or withdraws the job. Safe to repeat."""
+    _find(caller, job_id)
+    await caller.leader.execute(Release(job_id, actor=caller.actor))
+    return _answer(caller, _find(caller, job_id))
+
+
+def _find(caller: Caller, job_id: str) -> Job:
+    job = caller.leader.view.records.jobs.get(job_id)
+    if job is None or not caller.sees(job.tenant):
+        raise no_such_job(job_id)
+    return job
+
+
+def _answer(caller: Caller, job: Job) -> api.Job:
+    return answers.job(caller, job, caller.leader.view.reason(job))

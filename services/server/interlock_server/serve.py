@@ -1,0 +1,143 @@
+"""Starts the server, in an order that lets a mistake fail before it disturbs a running one."""
+
+import asyncio
+import gc
+import hashlib
+import logging
+import signal
+import socket
+import sys
+from contextlib import AsyncExitStack
+
+import uvicorn
+
+from interlock_control.commands import AddToken, Command, ReplaceFabric
+from interlock_control.records import Role, StoredFabric
+from interlock_server import fabrics, tokens
+from interlock_server.leader import Leader, Unavailable
+from interlock_server.rest.app import create_app
+from interlock_server.settings import Address, CannotStart, Settings
+from interlock_server.store import Deposed, Store, StoreError
+from interlock_topology.errors import InputError
+from interlock_topology.formats.text import read_text
+
+_BACKLOG = 2048
+_SHUTDOWN_S = 10
+_KEEP_ALIVE_S = 75
+
+log = logging.getLogger("interlock")
+
+
+def serve(settings: Settings) -> None:
+    """Returns after SIGINT or SIGTERM."""
+    settings.check()
+    with _listen(settings.http) as listener:
+        try:
+            asyncio.run(_serve(settings, listener))
+        except (StoreError, Unavailable) as error:
+            raise CannotStart(str(error)) from None
+        except Deposed:
+            raise CannotStart("another server took the database over as this one started") from None
+
+
+def _listen(address: Address) -> socket.socket:
+    family, ip = address.resolve()[0]
+    try:
+        listener = socket.create_server((ip, address.port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        raise CannotStart(f"cannot listen on {address}: {error.strerror}") from None
+    # Connections inherit it. Without it each answer waits 40 ms for a delayed ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+class _WebServer(uvicorn.Server):
+    def __init__(self, settings: Settings, leader: Leader) -> None:
+        config = uvicorn.Config(
+            create_app(leader, no_auth=settings.no_auth),
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_S,
+            timeout_graceful_shutdown=_SHUTDOWN_S,
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
+        )
+        try:
+            config.load()
+        except OSError as error:
+            raise CannotStart(f"cannot use --tls-cert and --tls-key: {error}") from None
+        super().__init__(config)
+        self._leader = leader
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._leader.watch.close()  # or long waits and streams would hold the shutdown up
+        await super().shutdown(sockets)
+
+
+async def _serve(settings: Settings, listener: socket.socket) -> None:
+    async with AsyncExitStack() as stack:
+        store = Store(settings.db)
+        stack.push_async_callback(store.close)
+        leader = Leader(store, settings.rules)
+        web = _WebServer(settings, leader)
+        await store.migrate()
+        fabric = await _changed_fabric(settings, store)
+        # Refusing a file that drops busy hosts would keep the whole service down.
+        commands: list[Command] = [ReplaceFabric(fabric, force=True)] if fabric else []
+        await leader.start(fabric, commands)
+        running = asyncio.create_task(leader.run())
+        stack.push_async_callback(asyncio.wait, [running])
+        stack.callback(leader.stop)
+        if not settings.no_auth:
+            await _ensure_admin(leader, settings.admin_token)
+        gc.freeze()  # what is loaded by now need not be scanned by every full collection
+
+        # uvicorn raises the signal again once it has stopped, and there is more to stop.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, web.handle_exit)
+        for flag, value in (("--grpc", settings.grpc), ("--redis", settings.redis)):
+            if value:
+                log.warning("%s has no effect: this release has no node agents", flag)
+        topology = leader.view.records.fabric.topology
+        log.info(
+            "serving %s GPUs at %s://%s, from %s (epoch %d)",
+            f"{topology.gpus.sum():,}",
+            "https" if settings.tls_cert else "http",
+            Address(settings.http.host, listener.getsockname()[1]),
+            store.location,
+            store.epoch,
+        )
+        await web.serve([listener])
+
+
+async def _changed_fabric(settings: Settings, store: Store) -> StoredFabric | None:
+    """None if the stored one stands: it may be newer than the file, from a PUT."""
+    if settings.fabric is None:
+        if not await store.has_fabric():
+            raise CannotStart(f"{store.location} has no fabric yet; give --fabric")
+        return None
+    try:
+        text = read_text(settings.fabric)
+        flags = sorted(item for item in vars(settings.assumptions).items() if item[1] is not None)
+        digest = hashlib.sha256(f"{flags}\n{text}".encode()).hexdigest()
+        if digest == await store.file_digest():
+            return None
+        fabric, summary = fabrics.prepare(text, settings.assumptions, digest)
+    except InputError as error:
+        raise CannotStart(f"{settings.fabric}: {error}") from None
+    for warning in summary["warnings"]:
+        log.warning("%s: %s", settings.fabric, warning)
+    return fabric
+
+
+async def _ensure_admin(leader: Leader, secret: str | None) -> None:
+    view = leader.view
+    if secret:
+        if view.token(tokens.digest(secret)) is None:
+            await leader.execute(AddToken(tokens.first_admin(secret, leader.now())))
+    elif not any(token.role is Role.ADMIN for token in view.records.tokens.values()):
+        secret = tokens.new_secret()
+        await leader.execute(AddToken(tokens.first_admin(secret, leader.now())))
+        print(f"The admin token, shown only this once: {secret}", file=sys.stderr, flush=True)

@@ -1,0 +1,183 @@
+"""Loads the records and commits changes, each time fenced by the leader's epoch."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+
+import interlock_migrations
+from interlock_admission.tenants import Tenant
+from interlock_control.events import Event
+from interlock_control.records import Changes
+from interlock_server.store import rows, schema
+from interlock_server.store.engine import Deposed, StoreError, create_engine, describe
+from interlock_topology.holds import Hold
+
+_MIGRATION_LOCK = 0x1E7E_810C
+_FENCE = (
+    schema.leader.update()
+    .where(schema.leader.c.epoch == sa.bindparam("own_epoch"))
+    .values(last_event=schema.leader.c.last_event + sa.bindparam("new_events"))
+    .returning(schema.leader.c.last_event)
+)
+
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Stored:
+    document: bytes | None
+    """The fabric, still to be parsed. None in a new database."""
+    file_digest: str | None
+    records: Changes
+    last_event: int
+
+
+class Store:
+    """All SQL runs on one thread of its own, a transaction at a time."""
+
+    def __init__(self, url: str) -> None:
+        self._engine = create_engine(url)
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="sql")
+        insert = postgresql.insert if self._engine.dialect.name == "postgresql" else sqlite.insert
+        self._upserts = {table: _upsert(insert(table)) for table in schema.metadata.sorted_tables}
+        self.location = describe(self._engine)
+        self.epoch = 0
+
+    async def migrate(self) -> None:
+        await self._run(_migrate)
+
+    async def has_fabric(self) -> bool:
+        return await self._run(lambda db: db.scalar(sa.select(schema.fabric.c.id)) is not None)
+
+    async def file_digest(self) -> str | None:
+        query = sa.select(schema.fabric.c.file_digest)
+        digest: str | None = await self._run(lambda db: db.scalar(query))
+        return digest
+
+    async def take_over(self) -> None:
+        """Starts a new epoch. From here on, no earlier leader's commit succeeds."""
+        leader = schema.leader
+        advance = leader.update().values(epoch=leader.c.epoch + 1).returning(leader.c.epoch)
+        self.epoch = await self._run(lambda db: db.execute(advance).scalar_one())
+
+    async def confirm(self) -> None:
+        """Raises unless the database answers and this is still its leader."""
+        if await self._run(lambda db: db.scalar(sa.select(schema.leader.c.epoch))) != self.epoch:
+            raise Deposed
+
+    async def load(self) -> Stored:
+        stored, job_rows = await self._run(self._load)
+        # Outside the transaction, which Postgres ends if it sits idle.
+        jobs = await asyncio.get_running_loop().run_in_executor(
+            self._thread, lambda: {row["id"]: rows.job_of(row) for row in job_rows}
+        )
+        stored.records.jobs = jobs
+        return stored
+
+    async def commit(self, changes: Changes) -> int:
+        """Returns the sequence number of the last event."""
+        return await self._run(lambda db: self._commit(db, changes))
+
+    async def events(
+        self, after: int, until: int, limit: int, tenant: str | None, subject: str | None
+    ) -> list[tuple[int, Event]]:
+        column = schema.events.c
+        query = sa.select(schema.events).where(column.sequence > after, column.sequence <= until)
+        if tenant is not None:
+            query = query.where(column.tenant == tenant)
+        if subject is not None:
+            query = query.where(column.subject == subject)
+        query = query.order_by(column.sequence).limit(limit)
+        return await self._run(lambda db: list(map(rows.event_of, db.execute(query).mappings())))
+
+    async def close(self) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._engine.dispose)
+        self._thread.shutdown()
+
+    async def _run(self, work: Callable[[sa.Connection], _Result]) -> _Result:
+        def in_transaction() -> _Result:
+            try:
+                with self._engine.begin() as connection:
+                    return work(connection)
+            except (SQLAlchemyError, interlock_migrations.UnknownSchema) as error:
+                cause = error.orig if isinstance(error, DBAPIError) else error
+                first_line = str(cause).strip().partition("\n")[0]
+                raise StoreError(f"database {self.location}: {first_line}") from None
+
+        return await asyncio.get_running_loop().run_in_executor(self._thread, in_transaction)
+
+    def _fence(self, db: sa.Connection, new_events: int) -> int:
+        """Locks the leader's row to the end of the transaction, if the epoch is still ours."""
+        last_event = db.scalar(_FENCE, {"own_epoch": self.epoch, "new_events": new_events})
+        if last_event is None:
+            raise Deposed
+        return int(last_event)
+
+    def _load(self, db: sa.Connection) -> tuple[Stored, Sequence[rows.Row]]:
+        # The lock waits out a commit whose answer was lost, so what is read is final.
+        last_event = self._fence(db, 0)
+
+        def read(table: sa.Table, *order: str) -> Sequence[rows.Row]:
+            return db.execute(sa.select(table).order_by(*order)).mappings().all()
+
+        holds = defaultdict(list)
+        for row in read(schema.holds):
+            holds[row["host"]].append(Hold(row["owner"], row["cause"], row["since"]))
+        records = Changes(
+            tenants={row["name"]: Tenant(**row) for row in read(schema.tenants)},
+            holds={host: tuple(sorted(own, key=lambda h: h.owner)) for host, own in holds.items()},
+            link_gbps={row["link"]: row["gbps"] for row in read(schema.link_rates)},
+            tokens={row["id"]: rows.token_of(row) for row in read(schema.tokens, "created_at")},
+        )
+        fabric = next(iter(read(schema.fabric)), {"document": None, "file_digest": None})
+        stored = Stored(fabric["document"], fabric["file_digest"], records, last_event)
+        return stored, read(schema.jobs, "sequence")
+
+    def _commit(self, db: sa.Connection, changes: Changes) -> int:
+        last_event = self._fence(db, len(changes.events))
+
+        def put(table: sa.Table, values: Iterable[dict[str, Any]]) -> None:
+            if listed := list(values):
+                db.execute(self._upserts[table], listed)
+
+        def drop(column: sa.ColumnElement[Any], keys: Iterable[str]) -> None:
+            if listed := list(keys):
+                db.execute(sa.delete(column.table).where(column.in_(listed)))
+
+        if fabric := changes.fabric:
+            row = {"id": 1, "document": fabric.document, "file_digest": fabric.file_digest}
+            put(schema.fabric, [row])
+        put(schema.tenants, map(asdict, changes.tenants.values()))
+        put(schema.jobs, map(rows.job_row, changes.jobs.values()))
+        drop(schema.holds.c.host, changes.holds)
+        holds = changes.holds.items()
+        put(schema.holds, ({"host": host} | asdict(h) for host, own in holds for h in own or ()))
+        drop(schema.link_rates.c.link, changes.link_gbps)
+        rates = changes.link_gbps.items()
+        put(schema.link_rates, ({"link": id_, "gbps": g} for id_, g in rates if g is not None))
+        drop(schema.tokens.c.id, changes.tokens)
+        tokens = filter(None, changes.tokens.values())
+        put(schema.tokens, (asdict(token) | {"role": token.role.value} for token in tokens))
+        if changes.events:
+            numbered = enumerate(changes.events, last_event - len(changes.events) + 1)
+            db.execute(schema.events.insert(), [rows.event_row(*pair) for pair in numbered])
+        return last_event
+
+
+def _migrate(db: sa.Connection) -> None:
+    if db.dialect.name == "postgresql":
+        db.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+    interlock_migrations.upgrade(db)
+
+
+def _upsert(insert: postgresql.Insert | sqlite.Insert) -> sa.Executable:
+    keys = list(insert.table.primary_key)
+    rest = {c.name: insert.excluded[c.name] for c in insert.table.columns if not c.primary_key}
+    return insert.on_conflict_do_update(index_elements=keys, set_=rest)

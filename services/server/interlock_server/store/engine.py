@@ -1,0 +1,66 @@
+"""Connecting to SQLite or Postgres, so that commits are durable and nothing hangs for ever."""
+
+import sqlite3
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.exc import ArgumentError
+
+_EXPECTED = "--db must be sqlite:///path or postgresql://user@host/database"
+_POSTGRES_DEFAULTS = {
+    "application_name": "interlock",
+    "client_encoding": "utf8",
+    "connect_timeout": "5",
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+    "tcp_user_timeout": "10000",
+}
+# The second frees the leader's row if the process freezes in the middle of a commit.
+_POSTGRES_LIMITS = "SET lock_timeout = '15s'; SET idle_in_transaction_session_timeout = '10s'"
+
+
+class StoreError(Exception):
+    """The database failed. If it was during a commit, that may or may not have happened."""
+
+
+class Deposed(Exception):
+    """Another server has taken the database over."""
+
+
+def create_engine(location: str) -> sa.Engine:
+    try:
+        url = sa.make_url(location)
+    except (ArgumentError, ValueError):
+        raise StoreError(_EXPECTED) from None
+    if url.drivername in ("postgresql", "postgres", "postgresql+psycopg"):
+        url = url.set(drivername="postgresql+psycopg", query=_POSTGRES_DEFAULTS | dict(url.query))
+        engine = sa.create_engine(url, pool_size=1, max_overflow=0, hide_parameters=True)
+        sa.event.listen(engine, "connect", _prepare_postgres)
+    elif url.drivername == "sqlite" and url.database not in (None, "", ":memory:") and not url.host:
+        engine = sa.create_engine(url, pool_size=1, max_overflow=0, hide_parameters=True)
+        sa.event.listen(engine, "connect", _prepare_sqlite)
+        sa.event.listen(engine, "begin", _begin_sqlite)
+    else:
+        raise StoreError(_EXPECTED)
+    return engine
+
+
+def describe(engine: sa.Engine) -> str:
+    """Without the password, wherever in the URL it is."""
+    return engine.url.set(drivername=engine.dialect.name, query={}).render_as_string()
+
+
+def _prepare_postgres(connection: Any, _: object) -> None:
+    connection.execute(_POSTGRES_LIMITS)
+    connection.commit()
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    # Left to itself, the driver would run a migration's statements outside any transaction.
+    connection.isolation_level = None
+    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _begin_sqlite(connection: sa.Connection) -> None:
+    connection.exec_driver_sql("BEGIN")

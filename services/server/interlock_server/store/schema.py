@@ -1,0 +1,89 @@
+"""The tables as the latest migration leaves them. A test holds the two together."""
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData()
+_JSON = sa.JSON(none_as_null=True)
+
+leader = sa.Table(
+    "leader",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("cluster_id", sa.Text, nullable=False),
+    sa.Column("epoch", sa.BigInteger, nullable=False),
+    sa.Column("last_event", sa.BigInteger, nullable=False),
+)
+fabric = sa.Table(
+    "fabric",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("document", sa.LargeBinary, nullable=False),
+    sa.Column("file_digest", sa.Text),
+)
+tenants = sa.Table(
+    "tenants",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("priority", sa.Integer, nullable=False),
+    sa.Column("max_gpus", sa.Integer),
+    sa.Column("ceiling_gbps", sa.Double),
+)
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("sequence", sa.BigInteger, nullable=False),
+    sa.Column("tenant", sa.Text, sa.ForeignKey("tenants.name"), nullable=False),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("request", _JSON, nullable=False),
+    sa.Column("candidates", _JSON),
+    sa.Column("hosts", _JSON),
+    sa.Column("gpu_indices", _JSON),
+    sa.Column("gbps", sa.Double),
+    sa.Column("wanted_gbps", sa.Double),
+    sa.Column("submitted_at", sa.Double, nullable=False),
+    sa.Column("admitted_at", sa.Double),
+    sa.Column("released_at", sa.Double),
+    sa.Column("release_cause", sa.Text),
+    sa.Column("lease_expires_at", sa.Double),
+    sa.Index("jobs_by_sequence", "sequence", unique=True),
+)
+holds = sa.Table(
+    "holds",
+    metadata,
+    sa.Column("host", sa.Text, primary_key=True),
+    sa.Column("owner", sa.Text, primary_key=True),
+    sa.Column("cause", sa.Text, nullable=False),
+    sa.Column("since", sa.Double, nullable=False),
+)
+link_rates = sa.Table(
+    "link_rates",
+    metadata,
+    sa.Column("link", sa.Text, primary_key=True),
+    sa.Column("gbps", sa.Double, nullable=False),
+)
+tokens = sa.Table(
+    "tokens",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("digest", sa.Text, nullable=False),
+    sa.Column("role", sa.Text, nullable=False),
+    sa.Column("tenant", sa.Text, sa.ForeignKey("tenants.name")),
+    sa.Column("label", sa.Text),
+    sa.Column("created_at", sa.Double, nullable=False),
+)
+events = sa.Table(
+    "events",
+    metadata,
+    sa.Column("sequence", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("time", sa.Double, nullable=False),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("actor", sa.Text, nullable=False),
+    sa.Column("tenant", sa.Text),
+    sa.Column("subject", sa.Text, nullable=False),
+    sa.Column("other_subjects", _JSON, nullable=False),
+    sa.Column("cause", sa.Text, nullable=False),
+    sa.Column("details", _JSON, nullable=False),
+    sa.Index("events_by_tenant", "tenant", "sequence"),
+    sa.Index("events_by_subject", "subject", "sequence"),
+)

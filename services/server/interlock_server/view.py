@@ -1,0 +1,78 @@
+"""What readers see: the records as last committed, never the leader's work in progress."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
+from itertools import islice
+
+from interlock_admission.queue import Line
+from interlock_admission.reasons import Reason
+from interlock_control.events import Event
+from interlock_control.records import Changes, Job, JobState, Records, Token
+
+_RECENT_EVENTS = 4096
+
+
+class View:
+    def __init__(self, records: Records, last_event: int) -> None:
+        self.records = records
+        self.last_event = last_event
+        self.reasons: dict[Line, Reason] = {}
+        self.live: dict[str, Job] = {}
+        self.gpus_in_use: Counter[str] = Counter()
+        self._arrivals: dict[str | None, list[str]] = defaultdict(list)  # by tenant; None is all
+        self._recent: deque[Event] = deque(maxlen=_RECENT_EVENTS)
+        self._tokens = _by_digest(records)
+        for job in records.jobs.values():
+            self._index(None, job)
+
+    def update(self, changes: Changes, last_event: int) -> None:
+        for job in changes.jobs.values():
+            self._index(self.records.jobs.get(job.id), job)
+        self.records.update(changes)
+        if changes.tokens:
+            self._tokens = _by_digest(self.records)
+        self._recent.extend(changes.events)
+        self.last_event = last_event
+
+    def token(self, digest: str) -> Token | None:
+        return self._tokens.get(digest)
+
+    def reason(self, job: Job) -> Reason | None:
+        return self.reasons.get(job.waiter.line) if job.state is JobState.QUEUED else None
+
+    def jobs_after(self, sequence: int, state: str | None, tenant: str | None) -> Iterator[Job]:
+        """In order of arrival."""
+        jobs = self.records.jobs
+        if state in (None, JobState.RELEASED):
+            ids = self._arrivals.get(tenant, [])
+            first = bisect_right(ids, sequence, key=lambda job_id: jobs[job_id].sequence)
+            later = (jobs[ids[index]] for index in range(first, len(ids)))
+        else:
+            later = (job for job in self.live.values() if job.sequence > sequence)
+        return (job for job in later if state in (None, job.state) and tenant in (None, job.tenant))
+
+    def recent_events(self, after: int) -> list[tuple[int, Event]] | None:
+        """All events after that one, or None if some are only in the database."""
+        count = max(0, self.last_event - after)
+        if count > len(self._recent):
+            return None
+        newest = list(islice(reversed(self._recent), count))
+        return list(enumerate(reversed(newest), after + 1))
+
+    def _index(self, old: Job | None, job: Job) -> None:
+        if old is None:
+            self._arrivals[None].append(job.id)
+            self._arrivals[job.tenant].append(job.id)
+        elif old.state is JobState.ADMITTED:
+            self.gpus_in_use[job.tenant] -= job.request.demand.gpus
+        if job.state is JobState.ADMITTED:
+            self.gpus_in_use[job.tenant] += job.request.demand.gpus
+        if job.state is JobState.RELEASED:
+            self.live.pop(job.id, None)
+        else:
+            self.live[job.id] = job
+
+
+def _by_digest(records: Records) -> dict[str, Token]:
+    return {token.digest: token for token in records.tokens.values()}
