@@ -1,0 +1,25 @@
+"""interlock events"""
+
+from typing import Any
+
+import click
+
+from interlock import Client
+from interlock_cli.output import moment, plain
+from interlock_cli.remote import remote
+
+
+@click.command()
+@click.option("--after", type=int, default=0, metavar="N", help="Only later sequence numbers.")
+@click.option("--tenant")
+@click.option("--job", metavar="ID")
+@click.option("-f", "--follow", is_flag=True, help="Go on printing new ones.")
+@remote
+def events(client: Client, as_json: bool, **query: Any) -> None:
+    """Print the audit trail, oldest first. With --json, one object a line."""
+    for event in client.events(**query):
+        line = (
+            f"{event.sequence:>6}  {moment(event.time)}  {event.kind:<15}  "
+            f"{' '.join(event.subjects)}  by {event.actor}: {event.cause}"
+        )
+        click.echo(event.model_dump_json() if as_json else plain(line))

@@ -1,0 +1,199 @@
+"""interlock fabric"""
+
+import dataclasses
+import gzip
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from interlock import Client
+from interlock_cli.local import hardware_options, with_assumptions
+from interlock_cli.options import several
+from interlock_cli.output import json_option, plain, print_fields, print_json, refusing
+from interlock_cli.remote import remote
+from interlock_topology import generate as clos
+from interlock_topology.errors import InputError
+from interlock_topology.fabric import Fabric
+from interlock_topology.formats import Assumptions, native, read_fabric, slurm
+from interlock_topology.names import counted
+from interlock_topology.summary import DEFAULTS_WARNING, summarise
+from interlock_topology.topology import Topology
+
+_WRITERS: dict[str, Callable[[Fabric], str]] = {
+    "json": native.write_json,
+    "yaml": native.write_yaml,
+    "slurm": lambda fabric: slurm.write_tree(Topology(fabric)),
+    "slurm-block": lambda fabric: slurm.write_blocks(Topology(fabric)),
+}
+_FORMAT_BY_SUFFIX = {".yaml": "yaml", ".yml": "yaml", ".conf": "slurm"}
+
+_file_argument = click.argument("file", type=click.Path(path_type=Path))
+_output_options = several(
+    click.option(
+        "--to",
+        type=click.Choice(list(_WRITERS), case_sensitive=False),
+        help="By default from the output's name (.yaml, .conf), or else json.",
+    ),
+    click.option(
+        "-o",
+        "--output",
+        type=click.Path(path_type=Path, dir_okay=False),
+        help="By default standard output. A name that ends in .gz is gzipped.",
+    ),
+)
+
+
+@click.group()
+def fabric() -> None:
+    """Read, convert, generate and apply fabric files.
+
+    A file is Interlock's own JSON or YAML, an ibnetdiscover dump, Slurm's topology.conf, or a CSV
+    of one host a row. It may be gzipped.
+    """
+
+
+@fabric.command()
+@_file_argument
+@json_option
+@with_assumptions
+def show(file: Path, as_json: bool, assumptions: Assumptions) -> None:
+    """Say what is in FILE, what had to be assumed, and what is odd."""
+    _, summary = _read(file, assumptions)
+    if as_json:
+        return print_json(summary)
+    service = summary["service_hosts"]
+    domains = map(counted, summary["domains"], summary["levels"])
+    print_fields(
+        [
+            ("Format", summary["format"]),
+            (
+                "Hosts",
+                f"{summary['hosts']:,}" + (f", and {service:,} with no GPUs" * bool(service)),
+            ),
+            ("GPUs", f"{summary['gpus']:,}"),
+            ("Types", ", ".join(f"{n:,} {name}" for name, n in summary["gpu_types"].items())),
+            ("Switches", f"{summary['switches']:,}"),
+            ("Links", f"{summary['links']:,}"),
+            ("Domains", ", ".join(domains)),
+            ("Cuts", f"{summary['cuts']:,}, besides the NICs"),
+            *(("Assumed", assumed) for assumed in summary["assumed"]),
+            *(("Warning", w) for w in summary["warnings"] if not w.startswith(DEFAULTS_WARNING)),
+        ]
+    )
+    return None
+
+
+@fabric.command()
+@_file_argument
+@_output_options
+@with_assumptions
+def convert(file: Path, to: str | None, output: Path | None, assumptions: Assumptions) -> None:
+    """Write FILE as Interlock's own file, or as Slurm's topology.conf."""
+    read, summary = _read(file, assumptions)
+    _write(read, to, output)
+    warn(summary["warnings"])
+
+
+@fabric.command()
+@click.argument("preset", type=click.Choice(list(clos.PRESETS)), required=False)
+@click.option(
+    "--shape", metavar="N,N", help="Hosts in a rack, racks in a zone and so on, as in 32,12,8."
+)
+@click.option("--top-of-rack", is_flag=True, help="One leaf for each rack, not one for each rail.")
+@hardware_options
+@_output_options
+def generate(
+    preset: str | None,
+    shape: str | None,
+    top_of_rack: bool,
+    to: str | None,
+    output: Path | None,
+    **hardware: Any,
+) -> None:
+    """Write a rail-optimised Clos fabric, from a preset or from --shape.
+
+    \b
+    small        128 GPUs: 4 racks of 4 hosts, at 4:1
+    pod-1k       1,024 GPUs: 4 racks of 32 hosts, non-blocking
+    clos-24k     24,576 GPUs: 8 zones of 12 racks, 7:1 between zones
+    campus-131k  131,072 GPUs: 4 buildings of 8 zones, 7:1 between zones and 2.8:1 above
+    """
+    if preset is None and shape is None:
+        raise click.UsageError(f"give a preset ({', '.join(clos.PRESETS)}) or --shape")
+    given = {name: value for name, value in hardware.items() if value is not None}
+    if "gpus_per_host" in given:
+        given.setdefault("nics_per_host", given["gpus_per_host"])
+    if shape is not None:
+        try:
+            given["shape"] = tuple(map(int, shape.split(",")))
+        except ValueError:
+            raise click.BadParameter(
+                "expected numbers, as in 32,12,8", param_hint="--shape"
+            ) from None
+    base = clos.PRESETS[preset] if preset else clos.Clos(given["shape"])
+    with refusing(InputError):
+        made = clos.generate(dataclasses.replace(base, rail_optimised=not top_of_rack, **given))
+    _write(made, to, output)
+
+
+@fabric.command()
+@_file_argument
+@click.option("--force", is_flag=True, help="Even if it lacks hosts that jobs are on.")
+@remote
+@with_assumptions
+def apply(client: Client, file: Path, force: bool, as_json: bool, assumptions: Assumptions) -> None:
+    """Replace a running server's fabric with FILE. Jobs, link rates and holds are kept."""
+    read, summary = _read(file, assumptions)
+    applied = client.replace_fabric(gzip.compress(native.write_json(read).encode(), 1), force=force)
+    warn(summary["warnings"])
+    if as_json:
+        print_json(applied.model_dump())
+    else:
+        click.echo(
+            f"The fabric now has {counted(applied.hosts, 'host')} and {applied.gpus:,} GPUs."
+        )
+
+
+def warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        click.echo(f"Warning: {plain(warning)}", err=True)
+
+
+def _read(file: Path, assumptions: Assumptions) -> tuple[Fabric, dict[str, Any]]:
+    with refusing(InputError):
+        reading = read_fabric(file, assumptions)
+    return reading.fabric, summarise(reading, Topology(reading.fabric))
+
+
+def _write(fabric: Fabric, to: str | None, output: Path | None) -> None:
+    name = output.name.lower() if output else ""
+    suffix = Path(name.removesuffix(".gz")).suffix
+    with refusing(InputError):
+        data = _WRITERS[to or _FORMAT_BY_SUFFIX.get(suffix, "json")](fabric).encode()
+    if output is None or name == "-":
+        click.echo(data, nl=False)
+        return
+    try:
+        _replace_file(output, gzip.compress(data, 6) if name.endswith(".gz") else data)
+    except OSError as error:
+        raise click.ClickException(plain(f"cannot write {output}: {error.strerror}")) from None
+
+
+def _replace_file(path: Path, data: bytes) -> None:
+    """Slurm may read the file at any moment, so it is never there half written."""
+    if path.exists() and not path.is_file():
+        path.write_bytes(data)
+        return
+    path = path.resolve()
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_bytes(data)
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,89 @@
+"""interlock host, and interlock link"""
+
+import click
+
+from interlock import Client, Host, Link
+from interlock_cli.output import moment, print_fields, print_json, rate
+from interlock_cli.remote import remote
+
+_owner_option = click.option(
+    "--owner", default="operator", show_default=True, help="Each owner has one hold on a host."
+)
+
+
+@click.group()
+def host() -> None:
+    """Show a host, and place or lift holds on it."""
+
+
+@host.command("show")
+@click.argument("name")
+@remote
+def show_host(client: Client, name: str, as_json: bool) -> None:
+    """Show a host and its holds."""
+    _print_host(client.host(name), as_json)
+
+
+@host.command()
+@click.argument("name")
+@click.option("--cause", required=True)
+@_owner_option
+@remote
+def hold(client: Client, name: str, cause: str, owner: str, as_json: bool) -> None:
+    """Keep new jobs off a host. Those on it go on."""
+    _print_host(client.hold(name, owner=owner, cause=cause), as_json)
+
+
+@host.command()
+@click.argument("name")
+@_owner_option
+@remote
+def lift(client: Client, name: str, owner: str, as_json: bool) -> None:
+    """Lift one owner's hold, and leave the others."""
+    _print_host(client.lift_hold(name, owner=owner), as_json)
+
+
+def _print_host(answer: Host, as_json: bool) -> None:
+    if as_json:
+        print_json(answer.model_dump())
+        return
+    print_fields(
+        [
+            ("Host", answer.name),
+            ("GPUs", f"{answer.gpus} {answer.gpu_type or ''}"),
+            *((level.capitalize(), name) for level, name in answer.domains.items()),
+            ("Labels", ", ".join(f"{key}={value}" for key, value in answer.labels.items())),
+            ("Schedulable", "yes" if answer.schedulable else "no"),
+            *(("Hold", f"{h.owner}, since {moment(h.since)}: {h.cause}") for h in answer.holds),
+        ]
+    )
+
+
+@click.group()
+def link() -> None:
+    """Show or set a link's current rate."""
+
+
+@link.command("show")
+@click.argument("link_id", metavar="ID")
+@remote
+def show_link(client: Client, link_id: str, as_json: bool) -> None:
+    """Show a link. `interlock fabric convert FILE` lists the ids."""
+    _print_link(client.link(link_id), as_json)
+
+
+@link.command("set")
+@click.argument("link_id", metavar="ID")
+@click.option("--gbps", type=float, required=True, help="Up to nominal. 0 is down.")
+@remote
+def set_link(client: Client, link_id: str, gbps: float, as_json: bool) -> None:
+    """Say that a link is down, slow or repaired."""
+    _print_link(client.set_link(link_id, gbps=gbps), as_json)
+
+
+def _print_link(answer: Link, as_json: bool) -> None:
+    if as_json:
+        print_json(answer.model_dump())
+        return
+    speed = f"{rate(answer.gbps)} of {rate(answer.nominal_gbps)} Gbit/s"
+    print_fields([("Link", answer.id), ("Joins", f"{answer.a} and {answer.b}"), ("Rate", speed)])

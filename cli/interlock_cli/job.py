@@ -1,0 +1,188 @@
+"""interlock job"""
+
+import secrets
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+from interlock import Client, Job, JobRequest
+from interlock_cli.options import duration
+from interlock_cli.output import moment, print_fields, print_json, print_table, rate
+from interlock_cli.remote import remote
+from interlock_topology.formats import hostlist
+
+NOT_STARTED = 3
+"""The exit status when a job was to start, at once or within a wait, and did not."""
+
+
+def _parallelism(text: str) -> list[dict[str, Any]]:
+    """tp=8,dp=16,ep=4:stride=8:weight=0.5"""
+    dimensions = []
+    for item in text.split(","):
+        first, *extras = (part.strip().partition("=") for part in item.split(":"))
+        try:
+            dimension = {"name": first[0].strip(), "size": int(first[2])}
+            for key, _, value in extras:
+                dimension[key] = {"stride": int, "weight": float}.get(key, str)(value)
+        except ValueError:
+            raise ValueError(f"{item!r} is not like tp=8 or ep=4:stride=8") from None
+        dimensions.append(dimension)
+    return dimensions
+
+
+def _labels(text: str) -> dict[str, str]:
+    pairs = [item.partition("=") for item in text.split(",")]
+    if not all(equals for _, equals, _ in pairs):
+        raise ValueError(f"{text!r} is not like KEY=VALUE,KEY=VALUE")
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+@click.group()
+def job() -> None:
+    """Submit, list, show and release jobs."""
+
+
+@job.command()
+@click.argument("job_id", metavar="[ID]", required=False)
+@click.option("--tenant", required=True, envvar="INTERLOCK_TENANT", help="Also INTERLOCK_TENANT.")
+@click.option("--gpus", required=True, type=int)
+@click.option("--gpus-per-host", type=int, help="By default whole hosts.")
+@click.option("--gpu-type", help="By default any one type.")
+@click.option("--profile", help="collective (the default), point_to_point, all_to_all or sparse.")
+@click.option(
+    "--parallel",
+    "parallelism",
+    type=_parallelism,
+    metavar="tp=8,dp=4",
+    help="Innermost first. Each may add :pattern=, :weight= and :stride=.",
+)
+@click.option("--gbps", type=float, help="The guarantee per GPU. By default it is derived.")
+@click.option("--comm-fraction", type=float, help="The share of a step that is communication.")
+@click.option("--max-slowdown", type=float, help="Against running alone. By default 0.04.")
+@click.option("--within", metavar="LEVEL", help="Stay inside one rack, zone and so on.")
+@click.option("--selector", type=_labels, metavar="K=V,K=V", help="Labels that hosts must have.")
+@click.option("--candidates", type=hostlist.expand, metavar="LIST", help="Choose among these.")
+@click.option("--hosts", type=hostlist.expand, metavar="LIST", help="Just these, as gpu[01-04].")
+@click.option("--reorder", is_flag=True, help="Let Interlock order --hosts.")
+@click.option("--adopt", is_flag=True, help="The job already runs on --hosts.")
+@click.option("--priority", type=int, help="By default the tenant's.")
+@click.option("--duration", "duration_s", type=duration, metavar="TIME", help="As in 90m.")
+@click.option("--lease", "lease_s", type=duration, metavar="TIME", help="Release unless renewed.")
+@click.option("--no-queue", is_flag=True, help="If it cannot start now, keep nothing and exit 3.")
+@click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
+@click.option("--wait", is_flag=True, help="Block until it is admitted.")
+@click.option("--timeout", type=duration, metavar="TIME", help="Wait this long, then exit 3.")
+@remote
+def submit(
+    client: Client,
+    job_id: str | None,
+    no_queue: bool,
+    dry_run: bool,
+    wait: bool,
+    timeout: float | None,
+    as_json: bool,
+    **fields: Any,
+) -> None:
+    """Ask for GPUs and bandwidth. With an ID, repeating the command is safe."""
+    job_id = f"job-{secrets.token_hex(4)}" if job_id is None else job_id
+    answer = client.submit(JobRequest(id=job_id, queue=not no_queue, **fields), dry_run=dry_run)
+    waiting = (wait or timeout is not None) and not dry_run
+    if waiting and answer.state == "queued":
+        why = answer.reason.message if answer.reason else "in the queue"
+        click.echo(f"{answer.id} waits: {why}", err=True)
+        answer = client.wait(job_id, timeout)
+    _print_job(answer, as_json)
+    if (waiting or no_queue) and answer.state != "admitted":
+        raise SystemExit(NOT_STARTED)
+
+
+@job.command("list")
+@click.option("--state", type=click.Choice(["queued", "admitted", "released"]))
+@click.option("--all", "everything", is_flag=True, help="Released jobs too.")
+@click.option("--tenant")
+@remote
+def list_jobs(
+    client: Client, state: str | None, everything: bool, tenant: str | None, as_json: bool
+) -> None:
+    """List the admitted and the queued jobs."""
+    # Queued first, so that a job which is admitted between the two calls is not missed.
+    states = [state] if state or everything else ["queued", "admitted"]
+    found = {one.id: one for state in states for one in client.jobs(state=state, tenant=tenant)}
+    jobs = sorted(found.values(), key=lambda one: one.submitted_at)
+    if as_json:
+        print_json([one.model_dump() for one in jobs])
+    else:
+        print_jobs(jobs)
+
+
+@job.command()
+@click.argument("job_id", metavar="ID")
+@remote
+def show(client: Client, job_id: str, as_json: bool) -> None:
+    """Show a job's hosts, or why it waits."""
+    _print_job(client.job(job_id), as_json)
+
+
+@job.command()
+@click.argument("job_id", metavar="ID")
+@click.option("--candidates", type=hostlist.expand, metavar="LIST", help="For a waiting job.")
+@remote
+def renew(client: Client, job_id: str, candidates: list[str] | None, as_json: bool) -> None:
+    """Renew a job's lease."""
+    _print_job(client.renew(job_id, candidates=candidates), as_json)
+
+
+@job.command()
+@click.argument("job_id", metavar="ID")
+@remote
+def release(client: Client, job_id: str, as_json: bool) -> None:
+    """Give a job's GPUs and bandwidth back, or withdraw it from the queue."""
+    answer = client.release(job_id)
+    if as_json:
+        print_json(answer.model_dump())
+    else:
+        click.echo(f"{answer.id} is released.")
+
+
+def print_jobs(jobs: Iterable[Job]) -> None:
+    print_table(
+        ("ID", "TENANT", "STATE", "PRIORITY", "GPUS", "GBIT/S", "HOSTS (REASON)"),
+        (
+            (
+                *(one.id, one.tenant, one.state, one.priority, one.gpus, rate(one.gbps)),
+                f"({one.reason.code})" if one.reason else hostlist.compress(one.hosts),
+            )
+            for one in jobs
+        ),
+    )
+
+
+def _print_job(answer: Job, as_json: bool) -> None:
+    if as_json:
+        print_json(answer.model_dump())
+        return
+    guarantee = answer.gbps and f"{rate(answer.gbps)} Gbit/s a GPU ({answer.enforcement})"
+    if answer.gbps != answer.wanted_gbps:
+        guarantee = f"{guarantee}; {rate(answer.wanted_gbps)} after a repair"
+    indices = [hostlist.compress(map(str, own)) for own in answer.gpu_indices]
+    print_fields(
+        [
+            ("Job", answer.id),
+            ("Tenant", answer.tenant),
+            ("State", answer.state),
+            ("Reason", answer.reason and f"{answer.reason.code}: {answer.reason.message}"),
+            ("Priority", answer.priority),
+            ("GPUs", answer.gpus),
+            ("Hosts", hostlist.compress(answer.hosts)),
+            ("GPU indices", indices[0] if len(set(indices)) == 1 else " ".join(indices)),
+            ("Guarantee", guarantee),
+            ("Submitted", moment(answer.submitted_at)),
+            ("Admitted", moment(answer.admitted_at)),
+            ("Lease ends", moment(answer.lease_expires_at)),
+            (
+                "Ended",
+                answer.released_at and f"{moment(answer.released_at)}, {answer.release_cause}",
+            ),
+        ]
+    )

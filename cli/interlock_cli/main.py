@@ -1,0 +1,44 @@
+"""Finds the command. Each is imported only when it is run, so the small ones start quickly."""
+
+import importlib
+
+import click
+
+_COMMANDS = {  # name: (module, one line of help)
+    "serve": ("serve", "Run the admission server."),
+    "fabric": ("fabric", "Read, convert, generate and apply fabric files."),
+    "job": ("job", "Submit, list, show and release jobs."),
+    "tenant": ("accounts", "Set and list tenants."),
+    "token": ("accounts", "Create, list and revoke tokens."),
+    "host": ("inventory", "Show a host, and place or lift holds on it."),
+    "link": ("inventory", "Show or set a link's current rate."),
+    "events": ("events", "Print the audit trail, or follow it."),
+    "replay": ("replay", "Run a job trace through admission, in simulated time."),
+    "demo": ("demo", "Serve a small fabric, submit a few jobs and show who waits for what."),
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module = importlib.import_module(f"interlock_cli.{_COMMANDS[cmd_name][0]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
+
+
+@click.group(
+    "interlock",
+    cls=_LazyGroup,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="interlock")
+def main() -> None:
+    """Interlock, the control plane for a shared GPU cluster's network."""

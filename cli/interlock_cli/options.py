@@ -1,0 +1,46 @@
+"""Kinds of value that flags take."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+Function = Callable[..., Any]
+
+_DURATION = re.compile(r"([0-9]+(?:\.[0-9]+)?)\s*([smhd]?)", re.IGNORECASE)
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+def several(*options: Callable[[Function], Function]) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def duration(text: str) -> float:
+    if not (match := _DURATION.fullmatch(str(text).strip())):
+        raise ValueError(f"{text!r} is not a time such as 90, 30m, 2h or 1d")
+    return float(match[1]) * _SECONDS[match[2].lower()]
+
+
+def positive(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not 1e-6 <= number <= 1e9:
+        raise ValueError(f"{text!r} is not a positive number, up to 1e9")
+    return number
+
+
+def ratios(text: str) -> tuple[float, ...]:
+    """`1,7` or `1:1,7:1`."""
+    pairs = (part.partition(":") for part in text.split(","))
+    return tuple(positive(down) / positive(up or "1") for down, _, up in pairs)
+
+
+def names(text: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in text.split(",") if name.strip())

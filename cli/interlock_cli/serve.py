@@ -1,0 +1,70 @@
+"""interlock serve"""
+
+import logging
+import os
+from pathlib import Path
+
+import click
+
+from interlock_admission.queue import QueueRules
+from interlock_cli.local import queue_options, with_assumptions
+from interlock_cli.output import refusing
+from interlock_server import serve as server
+from interlock_server.settings import Address, CannotStart, Settings
+from interlock_topology.formats import Assumptions
+
+_FILE = click.Path(path_type=Path)
+
+
+@click.command()
+@click.option("--fabric", type=_FILE, help="On a restart it counts only if it has changed.")
+@click.option(
+    "--db",
+    metavar="URL",
+    envvar="INTERLOCK_DB",
+    default="sqlite:///interlock.db",
+    show_default=True,
+    help="Or postgresql://user@host/database. Also INTERLOCK_DB.",
+)
+@click.option("--http", metavar="HOST:PORT", default="127.0.0.1:7400", show_default=True)
+@click.option("--grpc", metavar="HOST:PORT", help="For node agents; not served in this release.")
+@click.option("--redis", metavar="URL", help="For gateways; not used in this release.")
+@click.option("--no-auth", is_flag=True, help="No tokens. On loopback addresses only.")
+@click.option("--tls-cert", type=_FILE, help="PEM. Needed for any address but loopback.")
+@click.option("--tls-key", type=_FILE, help="PEM.")
+@queue_options
+@with_assumptions
+def serve(
+    fabric: Path | None,
+    db: str,
+    http: str,
+    grpc: str | None,
+    redis: str | None,
+    no_auth: bool,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    patience: float,
+    promote_after: float,
+    assumptions: Assumptions,
+) -> None:
+    """Run the admission server.
+
+    The first admin token is INTERLOCK_ADMIN_TOKEN, or is generated and printed once.
+    """
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    logging.getLogger("interlock").setLevel(logging.INFO)
+    with refusing(CannotStart):
+        settings = Settings(
+            db=db,
+            http=Address.parse(http, "--http"),
+            fabric=fabric,
+            assumptions=assumptions,
+            grpc=Address.parse(grpc, "--grpc") if grpc else None,
+            redis=redis,
+            no_auth=no_auth,
+            admin_token=os.environ.get("INTERLOCK_ADMIN_TOKEN", "").strip() or None,
+            tls_cert=tls_cert,
+            tls_key=tls_key,
+            rules=QueueRules(patience, promote_after),
+        )
+        server.serve(settings)

@@ -1,0 +1,1 @@
+"""Runs a job trace through the server's own admission code, in simulated time."""
