@@ -73,11 +73,10 @@ def read_trace(path: Path, day_first: bool | None = None) -> Trace:
 def parse_trace(text: str, day_first: bool | None = None) -> Trace:
     if not text.strip():
         raise InputError("the file is empty")
-    table = find_table(text, _header_score)
-    columns = {role: table.column(names) for role, names in _COLUMNS.items()} if table else {}
-    found = {role: column for role, column in columns.items() if column is not None}
-    _check_columns(found, has_header=table is not None)
+    table = find_table(text, lambda keys: len(_roles(keys)))
+    _check_columns(table)
     assert table is not None
+    found = {r: at for r, names in _COLUMNS.items() if (at := table.column(names)) is not None}
 
     rows = [(line, {role: cells[at] for role, at in found.items()}) for line, cells in table.rows()]
     reader = _RowReader(table, found, [cells for _, cells in rows], day_first)
@@ -98,21 +97,22 @@ def parse_trace(text: str, day_first: bool | None = None) -> Trace:
     return Trace(sorted(jobs, key=lambda job: job.submit_s), dict(skipped))
 
 
-def _header_score(keys: Sequence[str]) -> int:
-    return sum(any(name in keys for name in names) for names in _COLUMNS.values())
+def _roles(keys: Sequence[str]) -> set[str]:
+    return {role for role, names in _COLUMNS.items() if any(name in keys for name in names)}
 
 
-def _check_columns(found: dict[str, int], has_header: bool) -> None:
+def _check_columns(table: Table | None) -> None:
+    found = _roles(table.keys if table else [])
     present = {
         "the submission time (submission_time, or Submit)": "submit" in found,
         "the run time (duration, or Elapsed, or Start and End)": (
-            "duration" in found or {"start", "end"} <= found.keys()
+            "duration" in found or {"start", "end"} <= found
         ),
         "the GPUs (num_gpu, or AllocTRES)": "gpus" in found or "tres" in found,
     }
     if missing := [what for what, there in present.items() if not there]:
         raise InputError(
-            f"{'no column has' if has_header else 'no header line names the columns for'} "
+            f"{'no column has' if table else 'no header line names the columns for'} "
             f"{'; '.join(missing)}. From Slurm, use: sacct -a -X -P --format={SACCT_FORMAT}"
         )
 

@@ -10,11 +10,12 @@ from itertools import combinations
 
 import numpy as np
 
-from interlock_topology.arrays import Bools, Ints, components, run_starts, sum_by
+from interlock_topology.arrays import Bools, Floats, Ints, components, run_starts, sum_by
 
 # Past either limit the cabling is irregular by design, and is read literally.
 _MAX_STRAY_SHARE = 0.25
 _MAX_PAIRS_PER_LINK = 64
+_NO_HOME = -1
 
 
 def find_strays(member: Ints, switch: Ints, min_home_share: float) -> Bools:
@@ -32,9 +33,8 @@ def find_strays(member: Ints, switch: Ints, min_home_share: float) -> Bools:
         return none
     group = group_of_switch[switch]
     home, home_share = _homes(member, group, crowd=np.bincount(switch)[switch])
-    stray: Bools = (
-        (group != home[member]) & np.isin(group, home) & (home_share[member] >= min_home_share)
-    )
+    settled = (home != _NO_HOME) & (home_share >= min_home_share)
+    stray: Bools = settled[member] & (group != home[member]) & np.isin(group, home)
     members = len(home)
     island = components(members + len(group_of_switch), member, members + switch)[member]
     links = np.bincount(island)
@@ -64,13 +64,18 @@ def _group_switches(member: Ints, switch: Ints) -> Ints | None:
             shared[pair] += count
     size = [len(members) for members in kinds]
     mates = np.array(
-        [(a, b) for (a, b), count in shared.items() if 2 * count > max(size[a], size[b])],
+        [(a, b) for (a, b), count in shared.items() if _are_mates(count, size[a], size[b])],
         dtype=np.int64,
     ).reshape(-1, 2)
     return components(len(kinds), mates[:, 0], mates[:, 1])[kind_of_switch]
 
 
-def _homes(member: Ints, group: Ints, crowd: Ints) -> tuple[Ints, np.ndarray]:
+def _are_mates(shared: int, a: int, b: int) -> bool:
+    """Half is enough if it is all that one of them has, as when a rack of two lost a cable."""
+    return 2 * shared + (shared == min(a, b)) > max(a, b)
+
+
+def _homes(member: Ints, group: Ints, crowd: Ints) -> tuple[Ints, Floats]:
     """Each member's home group, and the share of its links that go there."""
     width = group.max() + 1
     pairs, pair_of_link, links = np.unique(
@@ -81,4 +86,6 @@ def _homes(member: Ints, group: Ints, crowd: Ints) -> tuple[Ints, np.ndarray]:
     crowding = sum_by(pair_of_link, crowd.astype(np.float64), len(pairs))
     order = np.lexsort((crowding, -links, pair_member))
     best = order[run_starts(pair_member[order])[:-1]]
-    return pair_group[best], links[best] / np.bincount(member)
+    as_good = (links == links[best][pair_member]) & (crowding == crowding[best][pair_member])
+    home = np.where(np.bincount(pair_member[as_good]) == 1, pair_group[best], _NO_HOME)
+    return home, links[best] / np.bincount(member)

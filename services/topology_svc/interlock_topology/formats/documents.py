@@ -33,8 +33,9 @@ def load_json(text: str, max_containers: float = math.inf) -> Any:
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
         raise InputError(
-            f"line {error.lineno}, column {error.colno}: not valid JSON ({error.msg})"
+            f"line {error.lineno}, column {error.colno}: not valid JSON ({cause})"
         ) from None
     except InputError:
         raise

@@ -42,7 +42,9 @@ def read(text: str, assumptions: Assumptions) -> Reading:
     gpus, gpu_type = notes.gpus_per_host(), notes.gpu_type()
     line = 0
     try:
-        for host in sorted(first_lines, key=lambda host: host not in gpu_hosts):
+        for host in sorted(
+            first_lines, key=lambda host: (host not in gpu_hosts, natural_key(host))
+        ):
             line = first_lines[host]
             builder.add_host(Host(host, gpus, gpu_type) if host in gpu_hosts else Host(host, 0))
         for node_id, name in switch_names.items():

@@ -33,9 +33,13 @@ class Table:
     header_line: int
     headings: tuple[str, ...]
 
+    @property
+    def keys(self) -> list[str]:
+        return [heading_key(heading) for heading in self.headings]
+
     def column(self, names: Iterable[str]) -> int | None:
         """The column of the first of `names` that the table has."""
-        keys = [heading_key(heading) for heading in self.headings]
+        keys = self.keys
         for name in names:
             if keys.count(name) > 1:
                 raise InputError(f"line {self.header_line}: two columns are named {name}")

@@ -1,0 +1,240 @@
+"""Random fabrics, driven through everything that can happen to them, beside the slow oracle."""
+
+import asyncio
+import random
+from collections import Counter, defaultdict
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from interlock_control.commands import Refusal, Renew
+from interlock_control.records import Changes, JobState, Records, StoredFabric
+from interlock_control.state import State
+from interlock_server import fabrics
+from interlock_server.store import Store
+from support.cluster import Cluster, by_links
+from support.fabrics import random_fabric, random_traffic
+from support.oracle import Oracle
+
+STEPS = 120
+
+
+class Campaign:
+    def __init__(self, seed, db):
+        self.rng = random.Random(seed)
+        self.db = db
+        self.document = random_fabric(self.rng)
+        self.oracle = Oracle(self.document)
+        self.cluster = Cluster(self.document, patience_s=4, promote_after_s=60)
+        self.cluster.tenant("b", priority=5, max_gpus=32)
+        self.requests, self.grants, self.loads, self.rates = {}, {}, {}, {}
+        self.held = set()
+        self.seen = Counter()
+
+    def run(self):
+        actions = {
+            self.submit: 42,
+            self.release: 24,
+            self.change_link: 15,
+            self.sleep: 8,
+            self.toggle_hold: 5,
+            self.new_candidates: 3,
+            self.new_topology: 3,
+            self.restart: 3,
+        }
+        for _ in range(STEPS):
+            self.rng.choices(list(actions), list(actions.values()))[0]()
+            self.check()
+        self.drain()
+        assert self.cluster.is_empty()
+        self.restart()
+        assert self.cluster.is_empty()
+        return self.seen
+
+    def submit(self):
+        rng, names = self.rng, sorted(self.oracle.hosts)
+        size = self.oracle.hosts[rng.choice(names)]["gpus"]
+        each, count = rng.choice([size, size, size // 2]), rng.choice([1, 2, 3, 4, 4, 5, 6])
+        request = {"gpus": each * count, "tenant": rng.choice("ab")}
+        request |= random_traffic(rng, each * count)
+        for chance, fields in (
+            (1 if each < size else 0.2, {"gpus_per_host": each}),
+            (0.15, {"within": rng.choice(["rack", "zone"])}),
+            (0.05, {"gpu_type": rng.choice("AB")}),
+            (0.1, {"lease_s": 15}),
+            (0.2, {"priority": rng.randint(0, 3)}),
+            (0.1, {"queue": False}),
+        ):
+            if rng.random() < chance:
+                request |= fields
+        request |= rng.choice(
+            [{}, {"max_slowdown": 1, "comm_fraction": 0.2}, *[{"gbps": rng.uniform(5, 70)}] * 2]
+        )
+        if rng.random() < 0.3 and count <= len(names):
+            request |= {"hosts": rng.sample(names, count)}
+            request |= rng.choice([{}, {"reorder": True}, {"adopt": True}])
+        elif rng.random() < 0.2:
+            request |= {"candidates": rng.sample(names, rng.randint(1, len(names)))}
+        job_id = f"job{len(self.requests)}"
+        self.requests[job_id] = request
+        with suppress(Refusal):
+            if reason := self.cluster.ask(job_id, **request).reason:
+                self.seen[reason.code] += 1
+
+    def release(self):
+        if live := list(self.cluster.state.live):
+            self.cluster.release(self.rng.choice(live))
+
+    def change_link(self):
+        links = self.oracle.links
+        slow = sorted(self.rates.keys() & links.keys())
+        uplinks = [link for link in links if links[link]["a"] in self.oracle.tier]
+        link = self.rng.choice(self.rng.choice([slow or uplinks, uplinks, list(links)]))
+        share = 1 if link in self.rates else self.rng.choice([0, 0.25, 0.5])
+        self.rates[link] = self.oracle.links[link]["gbps"] * share
+        self.cluster.set_link(link, self.rates[link])
+        if share == 1:
+            del self.rates[link]
+
+    def sleep(self):
+        self.cluster.sleep(self.rng.uniform(1, 25))
+
+    def toggle_hold(self):
+        host = self.rng.choice(sorted(self.oracle.hosts))
+        self.held ^= {host}
+        (self.cluster.hold if host in self.held else self.cluster.lift)(host)
+
+    def new_candidates(self):
+        if live := list(self.cluster.state.live):
+            job_id, names = self.rng.choice(live), sorted(self.oracle.hosts)
+            candidates = self.rng.sample(names, self.rng.randint(1, len(names)))
+            with suppress(Refusal):
+                self.cluster.do(Renew(job_id, frozenset(candidates)))
+                self.requests[job_id]["candidates"] = candidates
+
+    def new_topology(self):
+        """The names are from one pool, so hosts stay, go, return and change in size."""
+        self.document = random_fabric(self.rng)
+        self.oracle, self.loads = Oracle(self.document), {}
+        self.cluster.replace_fabric(self.document, force=True)
+
+    def restart(self):
+        cluster, before = self.cluster, self.cluster.state.records
+
+        async def through_the_database():
+            store = Store(self.db)
+            await store.migrate()
+            await store.take_over()
+            await store.commit(cluster.changes)
+            loaded = await store.load()
+            await store.close()
+            return loaded
+
+        loaded = asyncio.run(through_the_database())
+        records = Records(StoredFabric(fabrics.stored_topology(loaded.document), loaded.document))
+        records.update(loaded.records)
+        for job_id, job in records.jobs.items():  # a lease starts anew at each load, unstored
+            lease = before.jobs[job_id].lease_expires_at
+            assert replace(job, lease_expires_at=lease) == before.jobs[job_id]
+        assert list(records.jobs) == list(before.jobs)
+        assert replace(records, fabric=before.fabric, jobs=before.jobs) == before
+        cluster.state, cluster.changes = State(records, cluster.state.rules, cluster.now), Changes()
+        cluster.sleep(0)
+
+    def drain(self):
+        """Repairs everything and ends jobs as they start. Only the impossible may be left."""
+        cluster = self.cluster
+        for link in self.rates.keys() & self.oracle.links.keys():
+            del self.rates[link]
+            cluster.set_link(link, self.oracle.links[link]["gbps"])
+            self.check()
+        for host in sorted(self.held):
+            self.held.remove(host)
+            cluster.lift(host)
+            self.check()
+        cluster.tenant("b", priority=5)
+        while running := [job for job in cluster.state.live.values() if job.grant]:
+            self.check()
+            cluster.release(running[0].id)
+        for job_id in list(cluster.state.live):
+            assert cluster.reason(job_id).code == "fabric"
+            cluster.release(job_id)
+
+    def check(self):
+        state, oracle = self.cluster.state, self.oracle
+        running = {j.id: j.grant for j in state.records.jobs.values() if j.state == "admitted"}
+        gpus = [
+            (host, gpu)
+            for grant in running.values()
+            for host, own in zip(grant.hosts, grant.gpu_indices, strict=True)
+            for gpu in own
+        ]
+        assert len(gpus) == len(set(gpus)), "a GPU is held twice"
+
+        totals = defaultdict(float)
+        for job_id, grant in running.items():
+            if job_id not in self.loads:
+                request = self.requests[job_id]
+                self.loads[job_id] = oracle.load(request, grant.hosts, grant.gpu_indices)
+            for cut, load in self.loads[job_id].items():
+                totals[cut] += load * grant.gbps
+        booked = state.planner.ledger.booked_gbps
+        cuts = np.flatnonzero(booked)
+        assert by_links(state.planner.topology, cuts, booked[cuts]) == pytest.approx(dict(totals))
+
+        for job_id, grant in running.items():
+            before = self.grants.get(job_id)
+            if before is None:
+                self.check_admission(self.requests[job_id], grant)
+            else:
+                assert (grant.hosts, grant.gpu_indices) == (before.hosts, before.gpu_indices)
+                assert grant.gbps >= before.gbps
+            if grant != before and not self.requests[job_id].get("adopt"):
+                self.seen["raised" if before else "admitted"] += 1
+                for cut in self.loads[job_id]:
+                    assert totals[cut] <= oracle.capacity(cut, self.rates) + 1e-5, "overbooked"
+        self.grants = running
+        for job in state.live.values():
+            assert job.state is JobState.ADMITTED or self.cluster.reason(job.id).message(None)
+
+    def check_admission(self, request, grant):
+        oracle, hosts = self.oracle, list(grant.hosts)
+        assert sum(map(len, grant.gpu_indices)) == request["gpus"]
+        for host, own in zip(hosts, grant.gpu_indices, strict=True):
+            assert max(own) < oracle.hosts[host]["gpus"]
+            assert len(own) == request.get("gpus_per_host", len(own))
+        (gpu_type,) = {oracle.hosts[host]["gpu_type"] for host in hosts}
+        assert gpu_type == request.get("gpu_type", gpu_type)
+        level = {"rack": 1, "zone": 2, None: oracle.top}[request.get("within")]
+        assert set(hosts) <= oracle.domain(hosts[0], level)
+        assert set(hosts) <= set(request.get("candidates", request.get("hosts", hosts)))
+        assert request.get("reorder") or hosts == request.get("hosts", hosts)
+        assert request.get("adopt") or not self.held & set(hosts)
+        wanted = request.get("gbps") or oracle.default_guarantee(request, hosts, grant.gpu_indices)
+        assert grant.wanted_gbps == pytest.approx(wanted)
+        if grant.gbps != grant.wanted_gbps:
+            assert self.rates
+            assert "gbps" not in request
+            assert 0 < grant.gbps < wanted
+
+
+@pytest.mark.parametrize("first_seed", range(0, 60, 30))
+def test_no_gpu_is_held_twice_no_cut_is_overbooked_and_all_ends_free(first_seed, tmp_path):
+    seen = Counter()
+    for seed in range(first_seed, first_seed + 30):
+        print("seed", seed)
+        seen += Campaign(seed, f"sqlite:///{tmp_path}/{seed}.db").run()
+    assert seen.keys() >= {"admitted", "raised", "gpus", "bandwidth", "locality", "quota", "behind"}
+
+
+@pytest.mark.parametrize("seed", range(100, 105))
+def test_the_same_with_restarts_from_postgres(seed, postgres):
+    assert Campaign(seed, postgres.new_database()).run()["admitted"]
+
+
+def test_the_campaign_catches_a_ledger_that_forgets_the_uplinks(tmp_path, monkeypatch):
+    monkeypatch.setattr("interlock_topology.topology.Topology.span", lambda self, hosts: 1)
+    with pytest.raises(AssertionError):
+        Campaign(0, f"sqlite:///{tmp_path}/0.db").run()
