@@ -11,7 +11,7 @@ from interlock_admission.room import Offer, Room
 from interlock_topology.arrays import Bools
 from interlock_topology.capacity import Capacity
 from interlock_topology.names import counted, some
-from interlock_topology.topology import RACK
+from interlock_topology.topology import level_name
 
 _LINKS_LISTED = 16
 
@@ -45,20 +45,17 @@ def short_of_bandwidth(offer: Offer, room: Room, ledger: Ledger, capacity: Capac
 
 
 def short_of_hosts(pools: Sequence[Pool], room: Room, held: Bools) -> Reason:
-    def open_hosts(pool: Pool) -> Bools:
-        return pool.hosts & (room.free_gpus >= pool.gpus_each)
+    def free_hosts(pool: Pool) -> int:
+        return int(np.count_nonzero(room.open_hosts(pool)[0]))
 
-    pool = max(pools, key=lambda pool: np.count_nonzero(open_hosts(pool)) / pool.count)
-    hosts = open_hosts(pool)
-    free = int(np.count_nonzero(hosts))
-    needs = f"needs {counted(pool.count, 'host')} with {counted(pool.gpus_each, 'free GPU')}"
-    out = int(np.count_nonzero(pool.hosts & held))
+    pool = max(pools, key=lambda pool: free_hosts(pool) / pool.count)
+    free, most = free_hosts(pool), room.open_hosts(pool)[1]
+    needs = f"needs {counted(pool.count, 'host')} with {counted(pool.kind.gpus_each, 'free GPU')}"
+    out = int(np.count_nonzero(pool.kind.hosts & held))
     holds = f"; {out:,} that it could use {'is' if out == 1 else 'are'} on hold" if out else ""
     if free < pool.count:
         return Reason(Code.GPUS, f"{needs}, and finds {free:,}{holds}")
-    level = room.topology.levels[pool.widest_level - RACK]
-    starts = room.topology.domain_start[pool.widest_level][:-1]
-    most = np.add.reduceat(hosts, starts, dtype=np.int64).max()
+    level = level_name(pool.widest_level)
     return Reason(
         Code.LOCALITY,
         f"{needs} in one {level}; {free:,} are free, but no {level} has more than {most:,}{holds}",

@@ -11,6 +11,7 @@ from interlock_admission.room import Room
 from interlock_topology.arrays import Ints
 
 _MOST_SHARED_CHOICES = 8
+_MOST_HOSTS_TRIED = 1024  # over all the choices, so a very large job gets fewer
 
 
 @lru_cache(maxsize=4096)
@@ -47,6 +48,9 @@ def gpu_assignments(room: Room, hosts: Ints, counts: Sequence[int]) -> Iterator[
     taken_anywhere = 0
     for host in listed:
         taken_anywhere |= room.taken[host]
-    for indices in gpu_choices(min(sizes), taken_anywhere, counts[0])[:_MOST_SHARED_CHOICES]:
+    shared = gpu_choices(min(sizes), taken_anywhere, counts[0])
+    tries = max(1, min(_MOST_SHARED_CHOICES, _MOST_HOSTS_TRIED // len(listed)))
+    for indices in shared[:tries]:
         yield (indices,) * len(listed)
-    yield tuple(best_gpus(room, host, counts[0])[0] for host in listed)
+    if not shared or tries > 1:
+        yield tuple(best_gpus(room, host, counts[0])[0] for host in listed)

@@ -48,6 +48,7 @@ class Ledger:
         self.free_gpus: Ints = topology.gpus.copy()
         self.booked_gbps: Floats = np.zeros(len(topology.cuts))
         self.gpus_by_tenant: Counter[str] = Counter()
+        self.version = 0
 
     def swap(
         self, remove: Sequence[str] = (), add: Sequence[Claim] = (), *, overbook: bool = False
@@ -98,6 +99,7 @@ class Ledger:
         return claim
 
     def _apply(self, claim: Claim, sign: int) -> None:
+        self.version += 1
         for host, mask in _masks(claim):
             self.taken[host] ^= mask
             self.free_gpus[host] = (self._all_gpus[host] & ~self.taken[host]).bit_count()

@@ -16,7 +16,7 @@ from interlock_admission.gpus import best_gpus, gpu_assignments, gpu_choices
 from interlock_admission.guarantee import default_guarantee
 from interlock_admission.layouts import Layout, busiest_host, layouts
 from interlock_admission.packing import ANY, Allowed, Packer, Vacancy, as_set, multiples
-from interlock_admission.pools import Pinned, Pool
+from interlock_admission.pools import Kind, Pinned, Pool
 from interlock_admission.room import Offer, Room
 from interlock_topology.arrays import Bools, Floats, Ints
 from interlock_topology.topology import NVLINK, RACK
@@ -43,8 +43,8 @@ def rank_offer(room: Room, offer: Offer) -> tuple[float, ...]:
 
 def place(demand: Demand, pool: Pool, room: Room) -> Offer | None:
     """The best offer, which may be too slow to start. None if no hosts are free for one."""
-    hosts = pool.hosts & (room.free_gpus >= pool.gpus_each)
-    if np.count_nonzero(hosts) < pool.count:
+    hosts, most = room.open_hosts(pool)
+    if most < pool.count:
         return None
     if pool.count == 1:
         return _place_on_one_host(demand, hosts, room)
@@ -59,7 +59,7 @@ def place_pinned(demand: Demand, pinned: Pinned, room: Room) -> Offer | None:
     if demand.reorder and len(set(counts)) == 1:
         listed = np.zeros(len(room.free_gpus), dtype=bool)
         listed[hosts] = True
-        found = place(demand, Pool(listed, len(hosts), counts[0], room.topology.top), room)
+        found = place(demand, Pool(Kind(listed, counts[0]), len(hosts), room.topology.top), room)
         offers += [found] if found else []
     elif demand.reorder:
         order = np.argsort(hosts)
@@ -139,7 +139,7 @@ class _Search:
 
     def _consider(self, hosts: Ints) -> Offer:
         if (offer := self._tried.get(hosts.tobytes())) is None:
-            counts = [self._pool.gpus_each] * len(hosts)
+            counts = [self._pool.kind.gpus_each] * len(hosts)
             offer = self._tried[hosts.tobytes()] = offer_on(self._demand, hosts, counts, self._room)
             rank = rank_offer(self._room, offer)
             if self._best is None or rank < self._best[0]:
@@ -151,16 +151,18 @@ class _Search:
         """Gbit/s through the NICs of the job's busiest host, on each host's own line rate."""
         demand, pool = self._demand, self._pool
         gbps = demand.gbps or self._topology.line_gbps * default_guarantee(demand, 1.0, 1.0)
-        return gbps * min(busiest_host(demand.grid, pool.count, pool.gpus_each), self._most_sent)
+        return gbps * min(
+            busiest_host(demand.grid, pool.count, pool.kind.gpus_each), self._most_sent
+        )
 
     @property
     def _most_sent(self) -> float:
         # A derived guarantee shrinks to what the NICs carry, however heavy the weights are.
-        return math.inf if self._demand.gbps else self._pool.gpus_each
+        return math.inf if self._demand.gbps else self._pool.kind.gpus_each
 
     def _nic_room(self, hosts: Bools) -> Floats:
         """Gbit/s that the job could send from each host."""
-        room, topology, each = self._room, self._topology, self._pool.gpus_each
+        room, topology, each = self._room, self._topology, self._pool.kind.gpus_each
         gbps = topology.line_gbps * (each * (1 + 1e-9)) * room.host_health
         if (partial := hosts & (topology.gpus > each)).any():
             shared = np.zeros_like(hosts)
@@ -217,7 +219,7 @@ class _Search:
     def _shapes(self, vacancy: Vacancy, level: int, domain: int) -> Iterator[list[_Shape]]:
         """In rounds: the best of the first round that has a fit is taken."""
         pool = self._pool
-        orders = layouts(self._demand.grid, pool.count, pool.gpus_each)
+        orders = layouts(self._demand.grid, pool.count, pool.kind.gpus_each)
         if level == vacancy.lowest_level:
             yield [_Shape(orders[0], 1, ANY)]
             return

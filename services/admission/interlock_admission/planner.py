@@ -29,6 +29,8 @@ class Planner:
         self.ledger = Ledger(topology, self.capacity)
         self._pools = Pools(topology)
         self._held: Bools = np.zeros(len(topology.hosts), dtype=bool)
+        self._room: Room | None = None
+        self._room_version = 0
         for name in held_hosts:
             self.set_held(name, True)
         self._perfect = Room(
@@ -44,6 +46,7 @@ class Planner:
     def set_held(self, name: str, held: bool) -> None:
         if (host := self.topology.host_index.get(name)) is not None:
             self._held[host] = held
+            self._room = None
 
     def check(self, demand: Demand) -> None:
         """Raises Unsatisfiable if the fabric could not carry the demand, empty and healthy."""
@@ -116,14 +119,18 @@ class Planner:
         return Claim(owner, tenant, hosts, gpu_indices, load, gbps)
 
     def _now(self) -> Room:
-        return Room(
-            self.topology,
-            np.where(self._held, 0, self.ledger.free_gpus),
-            self.ledger.taken,
-            self.capacity.cut_gbps,
-            self.ledger.booked_gbps,
-            self.capacity.host_health,
-        )
+        """One for as long as no GPU changes hands, so a review counts free hosts only once."""
+        if self._room is None or self._room_version != self.ledger.version:
+            self._room_version = self.ledger.version
+            self._room = Room(
+                self.topology,
+                np.where(self._held, 0, self.ledger.free_gpus),
+                self.ledger.taken,
+                self.capacity.cut_gbps,
+                self.ledger.booked_gbps,
+                self.capacity.host_health,
+            )
+        return self._room
 
     def _idle(self) -> Room:
         """With no jobs, but with today's holds and faults."""
@@ -154,7 +161,7 @@ class Planner:
         if demand.hosts:
             return _startable(self._best(demand, idle))
         pools = self._pools.for_demand(demand)
-        usable = np.flatnonzero(np.any([pool.hosts for pool in pools], axis=0) & ~self._held)
+        usable = np.flatnonzero(np.any([pool.kind.hosts for pool in pools], axis=0) & ~self._held)
         busy = (self.topology.gpus - self.ledger.free_gpus)[usable]
         by_use = usable[np.argsort(busy, kind="stable")]
         count = max(min(pool.count for pool in pools), int(np.count_nonzero(busy == 0)))

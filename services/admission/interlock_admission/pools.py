@@ -4,23 +4,39 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from interlock_admission.demand import Demand, Unsatisfiable
 from interlock_topology.arrays import Bools, Ints
 from interlock_topology.names import counted, quoted, some
-from interlock_topology.topology import RACK, Topology
+from interlock_topology.topology import RACK, Topology, level_name
+
+_CACHED = 1024
 
 
 @dataclass(frozen=True, eq=False)
-class Pool:
-    """Hosts that are alike to a job, of which it takes `count`."""
+class Kind:
+    """Hosts that are alike to a job. Many demands share one, and what is counted of it."""
 
     hosts: Bools
-    count: int
     gpus_each: int
+
+
+@dataclass(frozen=True, slots=True)
+class Pool:
+    """A job's choice: `count` hosts of a kind, inside one domain of `widest_level`."""
+
+    kind: Kind
+    count: int
     widest_level: int
+
+
+class _Filter(NamedTuple):
+    gpu_type: str | None
+    selector: tuple[tuple[str, str], ...]
+    candidates: frozenset[str] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,47 +52,61 @@ class Pools:
         self._topology = topology
         types = [host.gpu_type or "" for host in topology.hosts]
         self._type_names, self._type_of_host = np.unique(types, return_inverse=True)
-        self._with_label = lru_cache(maxsize=256)(self._find_label)
-        self.for_demand = lru_cache(maxsize=1024)(self._find_pools)
-        self.pinned = lru_cache(maxsize=1024)(self._find_pinned)
+        self._with_label = lru_cache(_CACHED)(self._find_label)
+        self._eligible = lru_cache(_CACHED)(self._find_eligible)
+        self._sizes = lru_cache(_CACHED)(self._find_sizes)
+        self._kinds = lru_cache(_CACHED)(self._find_kinds)
+        self._most = lru_cache(_CACHED)(lambda kind, level: topology.most_in_one(level, kind.hosts))
+        self.pinned = lru_cache(_CACHED)(self._find_pinned)
 
-    def _find_pools(self, demand: Demand) -> list[Pool]:
+    def for_demand(self, demand: Demand) -> list[Pool]:
         """Never empty."""
-        topology, widest = self._topology, self._widest_level(demand)
-        eligible = self._eligible(demand)
-        each, sizes = demand.gpus_per_host, np.unique(topology.gpus[eligible]).tolist()
+        widest, wanted = self._widest_level(demand), _filter(demand)
+        each, sizes = demand.gpus_per_host, self._sizes(wanted)
         if each and each > sizes[-1]:
             raise Unsatisfiable("gpus_per_host", f"the largest host has {sizes[-1]} GPUs")
         pools = []
         if demand.gpus <= (each or sizes[-1]):
-            pools.append(Pool(eligible & (topology.gpus >= demand.gpus), 1, demand.gpus, widest))
+            pools += [Pool(kind, 1, widest) for kind in self._kinds(wanted, demand.gpus, "one")]
         for size in [each] if each else reversed(sizes):
             if demand.gpus > size and demand.gpus % size == 0:
-                sized = eligible & (topology.gpus >= size if each else topology.gpus == size)
-                for gpu_type in np.unique(self._type_of_host[sized]):
-                    hosts = sized & (self._type_of_host == gpu_type)
-                    pools.append(Pool(hosts, demand.gpus // size, size, widest))
+                kinds = self._kinds(wanted, size, "parts" if each else "whole")
+                pools += [Pool(kind, demand.gpus // size, widest) for kind in kinds]
         if not pools:
             raise Unsatisfiable(
                 "gpus",
                 f"{demand.gpus} GPUs neither fit on one host nor fill whole hosts of "
                 f"{' or '.join(map(str, sizes))}; set gpus_per_host to take part of each",
             )
-        starts = topology.domain_start[widest][:-1]
-        most = [int(np.add.reduceat(pool.hosts, starts, dtype=np.int64).max()) for pool in pools]
-        if large := [pool for pool, hosts in zip(pools, most, strict=True) if hosts >= pool.count]:
+        if large := [pool for pool in pools if self._most(pool.kind, widest) >= pool.count]:
             return large
-        raise self._too_large(demand, pools, most)
+        raise self._too_large(demand, pools)
 
-    def _too_large(self, demand: Demand, pools: list[Pool], most: list[int]) -> Unsatisfiable:
-        hosts, pool = max(zip(most, pools, strict=True), key=lambda pair: pair[0] / pair[1].count)
-        needs = f"the job needs {pool.count:,} hosts of one type, with {pool.gpus_each} GPUs each"
-        if hosts < pool.hosts.sum() >= pool.count:
-            level = self._topology.levels[pool.widest_level - RACK]
+    def _find_sizes(self, wanted: _Filter) -> list[int]:
+        return list(np.unique(self._topology.gpus[self._eligible(wanted)]).tolist())
+
+    def _find_kinds(
+        self, wanted: _Filter, each: int, taking: Literal["one", "parts", "whole"]
+    ) -> list[Kind]:
+        sizes = self._topology.gpus
+        hosts = self._eligible(wanted) & (sizes == each if taking == "whole" else sizes >= each)
+        if taking == "one":
+            return [Kind(hosts, each)]
+        types = np.unique(self._type_of_host[hosts])
+        return [Kind(hosts & (self._type_of_host == gpu_type), each) for gpu_type in types]
+
+    def _too_large(self, demand: Demand, pools: list[Pool]) -> Unsatisfiable:
+        pool = max(pools, key=lambda pool: self._most(pool.kind, pool.widest_level) / pool.count)
+        most, usable = self._most(pool.kind, pool.widest_level), int(pool.kind.hosts.sum())
+        needs = (
+            f"the job needs {pool.count:,} hosts of one type, with {pool.kind.gpus_each} GPUs each"
+        )
+        if usable >= pool.count:
+            level = level_name(pool.widest_level)
             field = "within" if demand.within else "gpus"
-            return Unsatisfiable(field, f"{needs}, in one {level}; no {level} has over {hosts:,}")
+            return Unsatisfiable(field, f"{needs}, in one {level}; no {level} has over {most:,}")
         among = "the fabric has" if demand.candidates is None else "its candidates have"
-        return Unsatisfiable("gpus", f"{needs}; {among} {pool.hosts.sum():,} that it could use")
+        return Unsatisfiable("gpus", f"{needs}; {among} {usable:,} that it could use")
 
     def _find_pinned(self, demand: Demand) -> Pinned:
         topology, names = self._topology, demand.hosts or ()
@@ -86,13 +116,13 @@ class Pools:
         hosts = self._indices(names, "hosts")
         if len(repeated := [name for name, uses in Counter(names).items() if uses > 1]):
             raise Unsatisfiable("hosts", f"{some(repeated)} is listed twice")
-        if unfit := np.flatnonzero(~self._eligible(demand)[hosts]).tolist():
+        if unfit := np.flatnonzero(~self._eligible(_filter(demand))[hosts]).tolist():
             raise Unsatisfiable("hosts", f"{names[unfit[0]]} does not match gpu_type or selector")
         if len(types := np.unique(self._type_of_host[hosts])) > 1:
             listed = some([name or "none given" for name in self._type_names[types].tolist()])
             raise Unsatisfiable("hosts", f"a job stays on one GPU type, and these are {listed}")
         if topology.span(hosts) > widest:
-            level = topology.levels[widest - RACK]
+            level = level_name(widest)
             why = "" if demand.within else ", and no switch joins two"
             raise Unsatisfiable("hosts", f"these hosts are not in one {level}{why}")
 
@@ -123,23 +153,23 @@ class Pools:
             )
         return levels.index(name) + RACK
 
-    def _eligible(self, demand: Demand) -> Bools:
+    def _find_eligible(self, wanted: _Filter) -> Bools:
         """Never empty."""
         eligible = np.ones(len(self._topology.hosts), dtype=bool)
-        if demand.gpu_type is not None:
-            eligible &= self._with_type(demand.gpu_type)
+        if wanted.gpu_type is not None:
+            eligible &= self._with_type(wanted.gpu_type)
             if not eligible.any():
                 known = some([name for name in self._type_names.tolist() if name], 10) or "none"
                 raise Unsatisfiable(
-                    "gpu_type", f"no host has {quoted(demand.gpu_type)} GPUs; types here: {known}"
+                    "gpu_type", f"no host has {quoted(wanted.gpu_type)} GPUs; types here: {known}"
                 )
-        for key, value in demand.selector:
+        for key, value in wanted.selector:
             eligible &= self._with_label(key, value)
             if not eligible.any():
                 label = quoted(f"{key}={value}")
                 raise Unsatisfiable("selector", f"no host that the job could use has {label}")
-        if demand.candidates is not None:
-            names = sorted(demand.candidates - self._topology.service_hosts)
+        if wanted.candidates is not None:
+            names = sorted(wanted.candidates - self._topology.service_hosts)
             listed = np.zeros_like(eligible)
             listed[self._indices(names, "candidates")] = True
             eligible &= listed
@@ -160,3 +190,7 @@ class Pools:
             return np.array([self._topology.host_index[name] for name in names], dtype=np.int64)
         except KeyError as missing:
             raise Unsatisfiable(field, self._topology.unknown_host(missing.args[0])) from None
+
+
+def _filter(demand: Demand) -> _Filter:
+    return _Filter(demand.gpu_type, demand.selector, demand.candidates)

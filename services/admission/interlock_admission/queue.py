@@ -62,8 +62,9 @@ class Queue:
         self.review_at = math.inf
         """When the passing of time alone may next change an answer."""
 
-    def __bool__(self) -> bool:
-        return bool(self._lines)
+    def __len__(self) -> int:
+        """In lines."""
+        return len(self._lines)
 
     def add(self, waiter: Waiter) -> None:
         insort(self._lines.setdefault(waiter.line, []), waiter, key=_ARRIVAL)

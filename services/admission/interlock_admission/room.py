@@ -1,7 +1,7 @@
 """What placement may use, and what a choice of hosts comes to there."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -9,10 +9,12 @@ from interlock_admission.demand import Demand
 from interlock_admission.guarantee import default_guarantee
 from interlock_admission.ledger import TOLERANCE
 from interlock_admission.load import GpuIndices, Load, job_load
-from interlock_topology.arrays import Floats, Ints
+from interlock_admission.pools import Kind, Pool
+from interlock_topology.arrays import Bools, Floats, Ints
 from interlock_topology.topology import Topology
 
 _LEAST_USEFUL_GBPS = 1e-3
+_MOST_KINDS_REMEMBERED = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +47,17 @@ class Room:
     capacity_gbps: Floats
     booked_gbps: Floats
     host_health: Floats
+    _open: dict[tuple[Kind, int], tuple[Bools, int]] = field(default_factory=dict, init=False)
+
+    def open_hosts(self, pool: Pool) -> tuple[Bools, int]:
+        """The pool's hosts that have the GPUs free, and the most of them that a job could join."""
+        key = pool.kind, pool.widest_level
+        if key not in self._open:
+            if len(self._open) >= _MOST_KINDS_REMEMBERED:
+                self._open.clear()
+            hosts = pool.kind.hosts & (self.free_gpus >= pool.kind.gpus_each)
+            self._open[key] = hosts, self.topology.most_in_one(pool.widest_level, hosts)
+        return self._open[key]
 
     def headroom(self, cuts: Ints | slice) -> Floats:
         return self.capacity_gbps[cuts] * (1 + TOLERANCE) - self.booked_gbps[cuts]

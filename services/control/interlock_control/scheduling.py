@@ -11,7 +11,9 @@ from interlock_control.records import Changes, Grant, Job, JobState
 from interlock_control.state import Edit, State
 
 # An admission frees nothing, but it dates the figures in the waiting jobs' reasons.
-_REASONS_STALE_AFTER_S = 5.0
+# A long queue takes longer to review, and so is refreshed less often.
+_REFRESH_S = 5.0
+_REFRESH_S_PER_LINE = 0.05
 _LEAST_RAISE = 1.001
 
 
@@ -58,7 +60,7 @@ def admit(edit: Edit, job: Job, offer: Offer, cause: str) -> Job:
     claim = Claim(job.id, job.tenant, offer.hosts, offer.gpu_indices, offer.load, job.grant.gbps)
     state.planner.ledger.swap(add=[claim], overbook=adopted)
     if state.queue:
-        state.review_soon(edit.now + _REASONS_STALE_AFTER_S)
+        state.review_soon(edit.now + max(_REFRESH_S, _REFRESH_S_PER_LINE * len(state.queue)))
     if not offer.in_full:
         cause += ", below its guarantee until a fault is repaired"
     kind = Kind.JOB_ADOPTED if adopted else Kind.JOB_ADMITTED

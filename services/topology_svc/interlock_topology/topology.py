@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from interlock_topology.arrays import Floats, Ints, run_starts, sum_by
+from interlock_topology.arrays import Bools, Floats, Ints, run_starts, sum_by
 from interlock_topology.cuts import find_cuts, find_nics
 from interlock_topology.fabric import Fabric
 from interlock_topology.names import natural_key, quoted
@@ -77,6 +77,10 @@ class Topology:
         """The lowest level at which one domain holds the hosts; past the top if none does."""
         domains = self.domain_of[:, hosts]
         return int((domains.min(axis=1) != domains.max(axis=1)).sum())
+
+    def most_in_one(self, level: int, hosts: Bools) -> int:
+        """The most of these hosts that any one domain of the level has."""
+        return int(np.add.reduceat(hosts, self.domain_start[level][:-1], dtype=np.int64).max())
 
     def cut_name(self, cut: int) -> str:
         level, nic = int(self.cuts.level[cut]), int(self.cuts.first_nic[cut])
