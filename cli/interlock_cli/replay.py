@@ -15,6 +15,7 @@ from interlock_cli.local import queue_options, with_assumptions
 from interlock_cli.output import json_option, print_fields, print_json, print_table, refusing
 from interlock_replay.report import report
 from interlock_replay.simulation import POLICIES, simulate
+from interlock_replay.times import UNITS, TimeStyle
 from interlock_replay.trace import SACCT_FORMAT, read_trace
 from interlock_replay.workload import build_workload
 from interlock_topology.errors import InputError
@@ -59,6 +60,7 @@ _ROWS: tuple[tuple[str, str, Callable[[Any], str]], ...] = (
     help="The traffic of jobs for which the trace gives none.",
 )
 @click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="For dates like 01/02/2026.")
+@click.option("--time-unit", type=click.Choice(list(UNITS)), help="Of moments that are numbers.")
 @json_option
 @queue_options
 @with_assumptions
@@ -68,6 +70,7 @@ def replay(
     policies: tuple[str, ...],
     profile: str,
     date_order: str | None,
+    time_unit: str | None,
     as_json: bool,
     patience: float,
     promote_after: float,
@@ -75,7 +78,7 @@ def replay(
 ) -> None:
     """Run a job trace through the server's own admission code, in simulated time."""
     with refusing(InputError):
-        jobs = read_trace(trace, date_order == "dmy" if date_order else None)
+        jobs = read_trace(trace, TimeStyle(date_order == "dmy" if date_order else None, time_unit))
         reading = read_fabric(fabric, assumptions)
     topology = Topology(reading.fabric)
     workload = build_workload(jobs, topology, profile)

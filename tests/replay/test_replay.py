@@ -3,8 +3,10 @@ import re
 
 import pytest
 
+from interlock_replay.times import TimeStyle
 from interlock_replay.trace import SACCT_FORMAT, parse_trace
 from interlock_topology.errors import InputError
+from interlock_topology.formats.text import decode
 from support.fabrics import racks
 
 CSV = "job_id,submission_time,duration,num_gpu\na,0,1500.5,16\nb,60,90000,1\n"
@@ -19,7 +21,7 @@ JobID|Submit|Start|End|Elapsed|NNodes|AllocTRES|JobName
 
 
 def jobs(source, **options):
-    found = parse_trace(source, **options).jobs
+    found = parse_trace(decode(source.encode()), TimeStyle(**options)).jobs
     return [(job.submit_s - found[0].submit_s, job.duration_s, job.gpus) for job in found]
 
 
@@ -38,6 +40,8 @@ def replay(cli, tmp_path):
     "source",
     [
         CSV,
+        CSV.replace("\na,", "\ntotal,"),
+        f"```csv\n{CSV}Total,60,91500.5,17\n```\n",
         "Jobs, March\n\n" + CSV.replace(",", "\t") + "\n\t\t\n",
         "Job ID;Submit Time;Duration (s);GPUs\nb;60;90.000;1\na;0;1.500,5;16,0\n",
         'id,arrival,runtime,gpu_num\na,0,"1,500.5",16\nb,60,"90,000",1.0\n',
@@ -88,6 +92,24 @@ def test_an_ambiguous_date_needs_the_flag():
 def test_a_wrong_trace_is_refused_with_its_line(source, message):
     with pytest.raises(InputError, match=re.escape(message)):
         parse_trace(source)
+
+
+@pytest.mark.parametrize(
+    ("moments", "unit"), [((46082.25, 46082.5), "days"), ((1.8e12, 1.8e12 + 21_600_000), "ms")]
+)
+def test_numbers_that_are_hardly_seconds_need_the_flag(moments, unit):
+    source = "submit,duration,gpus\n{},1,1\n{},1,1".format(*moments)
+    with pytest.raises(InputError, match=f"give --time-unit {unit}"):
+        jobs(source)
+    assert jobs(source, unit=unit)[1][0] == 6 * 3600
+
+
+def test_real_sacct_rows_are_read_once_they_have_a_header(data):
+    rows = (data / "traces/sacct/sonar-steps.txt").read_text()
+    names = {0: "JobID", 5: "Start", 6: "End", 12: "ElapsedRaw", 22: "Submit", 29: "AllocTRES"}
+    trace = parse_trace("|".join(names.get(n, f"Other{n}") for n in range(32)) + "\n" + rows)
+    expected = re.findall(r"^\d+\|.*gres/gpu=(\d+)", rows, re.MULTILINE)
+    assert sorted(job.gpus for job in trace.jobs) == sorted(map(int, expected)) != []
 
 
 def test_waits_and_spread_worked_out_by_hand(replay):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from interlock_admission.demand import PROFILES
-from interlock_replay.times import day_comes_first, parse_duration, parse_moment
+from interlock_replay.times import Times, TimeStyle
 from interlock_topology.errors import InputError
 from interlock_topology.formats.numbers import decimal_mark, parse_count, parse_number
 from interlock_topology.formats.table import Table, find_table, heading_key
@@ -63,14 +63,14 @@ class Trace:
     """Rows that are not GPU jobs which ran, counted by cause."""
 
 
-def read_trace(path: Path, day_first: bool | None = None) -> Trace:
+def read_trace(path: Path, style: TimeStyle | None = None) -> Trace:
     try:
-        return parse_trace(read_text(path), day_first)
+        return parse_trace(read_text(path), style)
     except InputError as error:
         raise error.at(str(path)) from None
 
 
-def parse_trace(text: str, day_first: bool | None = None) -> Trace:
+def parse_trace(text: str, style: TimeStyle | None = None) -> Trace:
     if not text.strip():
         raise InputError("the file is empty")
     table = find_table(text, lambda keys: len(_roles(keys)))
@@ -79,7 +79,7 @@ def parse_trace(text: str, day_first: bool | None = None) -> Trace:
     found = {r: at for r, names in _COLUMNS.items() if (at := table.column(names)) is not None}
 
     rows = [(line, {role: cells[at] for role, at in found.items()}) for line, cells in table.rows()]
-    reader = _RowReader(table, found, [cells for _, cells in rows], day_first)
+    reader = _RowReader(table, found, [cells for _, cells in rows], style or TimeStyle())
     jobs = []
     skipped: Counter[str] = Counter()
     for line, cells in rows:
@@ -123,7 +123,7 @@ class _RowReader:
         table: Table,
         found: dict[str, int],
         rows: list[dict[str, str]],
-        day_first: bool | None,
+        style: TimeStyle,
     ) -> None:
         def cells(*roles: str) -> list[str]:
             return [row[role] for role in roles if role in found for row in rows]
@@ -132,8 +132,7 @@ class _RowReader:
         self._from_slurm = "tres" in found
         numbers = cells("submit", "duration", "start", "end", "gpus", "gbps")
         self._mark = decimal_mark(numbers, table.separator)
-        moments = cells("submit", "start", "end")
-        self._day_first = day_comes_first(moments) if day_first is None else day_first
+        self._times = Times(cells("submit", "start", "end"), self._mark, style)
 
     def read(self, line: int, cells: dict[str, str]) -> TraceJob | str:
         """The job, or why the row is skipped."""
@@ -153,7 +152,7 @@ class _RowReader:
 
         if self._from_slurm and _STEP.match(cells.get("id", "")):
             return "job steps"
-        start = optional("start", self._moment)
+        start = optional("start", self._times.moment)
         if "start" in cells and start is None:
             return "never started"
         gpus = required("gpus", self._count) if "gpus" in cells else optional("tres", _gpus_in_tres)
@@ -162,8 +161,8 @@ class _RowReader:
         if gpus > MAX_GPUS:
             raise InputError(f"{gpus:,} GPUs is past the limit of {MAX_GPUS:,}")
         if "duration" in cells:
-            duration = required("duration", lambda cell: parse_duration(cell, self._mark))
-        elif start is None or (end := optional("end", self._moment)) is None:
+            duration = required("duration", self._times.duration)
+        elif start is None or (end := optional("end", self._times.moment)) is None:
             return "still running"
         elif (duration := end - start) < 0:
             raise InputError("the job ends before it starts")
@@ -171,16 +170,13 @@ class _RowReader:
             return "never started"
         return TraceJob(
             line,
-            required("submit", self._moment),
+            required("submit", self._times.moment),
             duration,
             gpus,
             optional("hosts", self._host_count),
             optional("profile", _profile),
             optional("gbps", self._rate),
         )
-
-    def _moment(self, cell: str) -> float:
-        return parse_moment(cell, self._mark, self._day_first)
 
     def _count(self, cell: str) -> int:
         return parse_count(cell, self._mark)

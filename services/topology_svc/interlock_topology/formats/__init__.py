@@ -26,7 +26,7 @@ def _line(pattern: str) -> re.Pattern[str]:
 
 
 _SIGNS: tuple[tuple[re.Pattern[str], _Reader], ...] = (
-    (re.compile(r'\A\s*+(?:\{|\[\s*+[\[\]{"0-9])'), native.read_json),
+    (re.compile(r'\A\s*+(?:\{|//.*\s*+\{|\[\s*+[\[\]{"0-9])'), native.read_json),
     (_line(r"(?:SwitchName|BlockName)[ \t]*="), slurm.read),
     (_line(r'(?:Switch|Ca|Hca)[ \t]+\d+[ \t]+"'), ibnetdiscover.read),
     (

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice, pairwise
 from typing import TYPE_CHECKING
 
 from interlock_topology.errors import InputError
@@ -18,6 +18,7 @@ MAX_COLUMNS = 1_024
 _SEPARATORS = ",;\t| "
 _LINES_BEFORE_HEADER = 50
 _RULE = re.compile(r"[-=:+ ]*")
+_TOTAL = re.compile(r"(?:grand )?totals?:?|sum:?", re.IGNORECASE)
 _SPREADSHEET_TEXT = re.compile(r"""="(.*)"|'([^']*)'?""")
 
 
@@ -49,6 +50,11 @@ class Table:
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Each row with its line number, and with as many cells as there are headings."""
+        for row, following in pairwise(chain(self._all_rows(), [None])):
+            if row and (following or not _TOTAL.fullmatch(row[1][0])):
+                yield row
+
+    def _all_rows(self) -> Iterator[tuple[int, list[str]]]:
         width = len(self.headings)
         lines = islice(io.StringIO(self.text), self.header_line, None)
         reader = _reader(lines, self.separator)

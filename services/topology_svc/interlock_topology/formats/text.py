@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import re
 import zlib
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from interlock_topology.errors import InputError
 MAX_FILE_BYTES = 256 * 2**20
 
 _TOO_LARGE = f"the file is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB"
+_CODE_FENCE = re.compile(r"^```\w*+[ \t]*+$", re.MULTILINE)  # copied along from a wiki
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -44,7 +46,8 @@ def decode(data: bytes) -> str:
         raise InputError("this is not a text file")
     # Joined files have a BOM in the middle, pasted text has no-break spaces, DOS ends on ^Z.
     text = text.replace("\ufeff", "").replace("\u200b", "").replace("\xa0", " ").rstrip("\x1a")
-    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return _CODE_FENCE.sub("", text) if "```" in text else text
 
 
 def _gunzip(data: bytes) -> bytes:
