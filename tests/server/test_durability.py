@@ -1,5 +1,6 @@
 """Real processes that die, and real databases that fail."""
 
+import asyncio
 import json
 import random
 import sqlite3
@@ -17,7 +18,9 @@ from alembic.runtime.migration import MigrationContext
 
 import interlock_migrations
 from interlock import Client
-from interlock_server.store import schema
+from interlock_admission.tenants import Tenant
+from interlock_control.records import Changes
+from interlock_server.store import Store, StoreError, database, schema
 from interlock_server.store.engine import create_engine
 from support.fabrics import racks, without_hosts
 from support.postgres import Postgres
@@ -164,18 +167,37 @@ def test_reads_see_only_what_is_committed(serve, db):
 
 @pytest.mark.usefixtures("postgres")
 def test_it_rides_out_a_crash_of_postgres(new_server):
-    with Postgres() as database:
-        server = new_server(database.new_database()).start()
+    with Postgres() as own:
+        server = new_server(own.new_database()).start()
         server.tenant("a")
         job = server.submit("before", 8)
-        database.crash()
+        own.crash()
         assert server.post("during", 8).status_code == 503
         assert server.http.get("/readyz").status_code == 503
         assert server.job("before") == job
-        database.start()
+        own.start()
         eventually(lambda: server.http.get("/readyz").is_success)
         assert server.job("before") == job
         assert server.submit("during", 8)["hosts"] != job["hosts"]
+
+
+def test_a_commit_that_hangs_is_given_up_and_the_next_load_sees_how_it_ended(postgres, monkeypatch):
+    url = postgres.new_database()
+
+    async def hang_and_load():
+        store = Store(url)
+        await store.migrate()
+        await store.take_over()
+        with psycopg.connect(url) as blocker, monkeypatch.context() as patch:
+            blocker.execute("UPDATE leader SET epoch = epoch")
+            patch.setattr(database, "DEADLINE_S", 0.5)
+            with pytest.raises(StoreError, match="no answer in"):
+                await store.commit(Changes(tenants={"late": Tenant("late", 1)}))
+        stored = await store.load()
+        await store.close()
+        return stored
+
+    assert list(asyncio.run(hang_and_load()).records.tenants) == ["late"]
 
 
 def test_the_migrations_make_the_schema_that_the_code_uses(db):

@@ -18,7 +18,7 @@ from interlock_control.jobs import Decision
 from interlock_control.records import Changes, Records, StoredFabric
 from interlock_control.state import State
 from interlock_server import fabrics
-from interlock_server.store import Deposed, Store, StoreError
+from interlock_server.store import Deposed, Store, Stored, StoreError
 from interlock_server.view import View
 from interlock_server.watch import ANY_EVENT, Watch
 
@@ -69,7 +69,7 @@ class Leader:
     async def start(self, first_fabric: StoredFabric | None, commands: list[Command]) -> None:
         """Takes the database over, and applies `commands` before any waiting job is placed."""
         await self.store.take_over()
-        await self._load(first_fabric, commands)
+        await self._restore(await self.store.load(), first_fabric, commands)
 
     async def execute(self, command: Command) -> Decision | None:
         """Returns once the result is committed. Raises the command's Refusal, or Unavailable."""
@@ -94,7 +94,7 @@ class Leader:
                     await self._wait_for_work()
                     await self._cycle(batch)
                 else:
-                    await self._load(self.view.records.fabric, [])
+                    await self._reload()
                     log.info("the state is loaded again")
             except Deposed:
                 log.error("%s; this one will decide nothing more", Status.DEPOSED.value)
@@ -121,13 +121,21 @@ class Leader:
         if status is not Status.RELOADING:
             self.watch.close()
 
-    async def _load(self, known: StoredFabric | None, commands: list[Command]) -> None:
-        stored = await self.store.load()
+    async def _reload(self) -> None:
+        stored, fabric = await self.store.load(), self.view.records.fabric
+        if stored.document and stored.document != fabric.document:
+            topology = await fabrics.in_subprocess(fabrics.stored_topology, stored.document)
+            fabric = StoredFabric(topology, stored.document)
+        await self._restore(stored, fabric, [])
+
+    async def _restore(
+        self, stored: Stored, known: StoredFabric | None, commands: list[Command]
+    ) -> None:
+        """`known` is a fabric that is already parsed, and may be the stored one."""
         if known and stored.document in (None, known.document):
             topology, document = known.topology, known.document
         elif stored.document:
-            document = stored.document
-            topology = await fabrics.in_subprocess(fabrics.stored_topology, document)
+            topology, document = fabrics.stored_topology(stored.document), stored.document
         else:
             raise StoreError(f"database {self.store.location} has no fabric")
         records = Records(StoredFabric(topology, document, stored.file_digest))

@@ -83,6 +83,7 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
         leader = Leader(store, settings.rules)
         web = _WebServer(settings, leader)
         await store.migrate()
+        gc.disable()  # loading makes millions of objects, and collecting among them is wasted
         fabric = await _changed_fabric(settings, store)
         # Refusing a file that drops busy hosts would keep the whole service down.
         commands: list[Command] = [ReplaceFabric(fabric, force=True)] if fabric else []
@@ -92,7 +93,9 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
         stack.callback(leader.stop)
         if not settings.no_auth:
             await _ensure_admin(leader, settings.admin_token)
-        gc.freeze()  # what is loaded by now need not be scanned by every full collection
+        gc.collect()
+        gc.freeze()  # or every full collection would scan what has been loaded
+        gc.enable()
 
         # uvicorn raises the signal again once it has stopped, and there is more to stop.
         for number in (signal.SIGINT, signal.SIGTERM):

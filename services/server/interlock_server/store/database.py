@@ -19,6 +19,9 @@ from interlock_server.store import rows, schema
 from interlock_server.store.engine import Deposed, StoreError, create_engine, describe
 from interlock_topology.holds import Hold
 
+DEADLINE_S = 20.0
+"""A frozen database still acknowledges packets, so no TCP timeout would end the wait."""
+
 _MIGRATION_LOCK = 0x1E7E_810C
 _FENCE = (
     schema.leader.update()
@@ -51,7 +54,7 @@ class Store:
         self.epoch = 0
 
     async def migrate(self) -> None:
-        await self._run(_migrate)
+        await self._run(_migrate, patient=True)
 
     async def has_fabric(self) -> bool:
         return await self._run(lambda db: db.scalar(sa.select(schema.fabric.c.id)) is not None)
@@ -73,7 +76,7 @@ class Store:
             raise Deposed
 
     async def load(self) -> Stored:
-        stored, job_rows = await self._run(self._load)
+        stored, job_rows = await self._run(self._load, patient=True)
         # Outside the transaction, which Postgres ends if it sits idle.
         jobs = await asyncio.get_running_loop().run_in_executor(
             self._thread, lambda: {row["id"]: rows.job_of(row) for row in job_rows}
@@ -101,7 +104,9 @@ class Store:
         await asyncio.get_running_loop().run_in_executor(self._thread, self._engine.dispose)
         self._thread.shutdown()
 
-    async def _run(self, work: Callable[[sa.Connection], _Result]) -> _Result:
+    async def _run(
+        self, work: Callable[[sa.Connection], _Result], patient: bool = False
+    ) -> _Result:
         def in_transaction() -> _Result:
             try:
                 with self._engine.begin() as connection:
@@ -111,7 +116,13 @@ class Store:
                 first_line = str(cause).strip().partition("\n")[0]
                 raise StoreError(f"database {self.location}: {first_line}") from None
 
-        return await asyncio.get_running_loop().run_in_executor(self._thread, in_transaction)
+        try:
+            async with asyncio.timeout(None if patient else DEADLINE_S):
+                return await asyncio.get_running_loop().run_in_executor(
+                    self._thread, in_transaction
+                )
+        except TimeoutError:
+            raise StoreError(f"database {self.location}: no answer in {DEADLINE_S:g} s") from None
 
     def _fence(self, db: sa.Connection, new_events: int) -> int:
         """Locks the leader's row to the end of the transaction, if the epoch is still ours."""
