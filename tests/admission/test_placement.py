@@ -114,6 +114,30 @@ def test_a_host_with_a_weak_nic_is_left_to_jobs_that_do_not_need_it():
     assert cluster.admit("single", 8).hosts == ("a1",)
 
 
+def test_one_rack_is_used_even_if_its_nics_are_shared_or_unequal():
+    document = racks(2, 1, 1)
+    document["links"] = [
+        one for one in document["links"] if one["a"] not in ("a1", "a2") or one["a_port"] < "n2"
+    ]
+    assert per_rack(Cluster(document).admit("job", 2, gpus_per_host=1, gbps=100)) == {"a": 2}
+
+    document = racks(2, 1)
+    for one in document["links"]:
+        one["gbps"] /= 2 if one["a"] == "a2" else 1
+    cluster = Cluster(document)
+    cluster.set_link("a1:n0-leaf-a", 60)
+    assert per_rack(cluster.admit("job", 16)) == {"a": 2}
+
+
+@pytest.mark.parametrize("sizes", [(4,), (3, 1)])
+def test_a_chain_has_its_weak_hosts_at_its_ends(sizes):
+    cluster = Cluster(racks(*sizes))
+    for host in ("a2", "a3"):
+        cluster.set_link(f"{host}:n0-leaf-a", 50)
+    hosts = cluster.admit("job", 32, profile="point_to_point", gbps=80).hosts
+    assert {hosts[0], hosts[-1]} == {"a2", "a3"}
+
+
 def test_part_hosts_move_to_the_rails_that_have_room():
     cluster = Cluster(racks(2, 2, rails=8, uplink=100))
     cluster.admit("first", 8, hosts=["a1", "b1"], gpus_per_host=4, gbps=100)

@@ -99,6 +99,15 @@ def test_hosts_that_return_while_their_job_runs_are_still_its_own():
     assert cluster.queue("next", 1).code == "gpus"
 
 
+def test_a_candidate_that_leaves_the_fabric_does_not_strand_the_job():
+    cluster = Cluster(racks(2))
+    cluster.admit("running", 16)
+    cluster.queue("job", 8, candidates=["a1", "a2"])
+    cluster.replace_fabric(racks(1), force=True)
+    cluster.release("running")
+    assert cluster.job("job").grant.hosts == ("a1",)
+
+
 def test_taking_gpus_from_under_a_job_needs_force():
     cluster = Cluster(racks(1))
     cluster.admit("low", 4)

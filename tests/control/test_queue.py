@@ -121,6 +121,28 @@ def test_no_job_starves_under_an_endless_stream_of_small_ones(seed, rivals):
     assert job.admitted_at <= max(overdue, first_in_line) + 31
 
 
+def test_quota_is_kept_along_with_hosts():
+    cluster = Cluster(racks(2, 1), patience_s=1)
+    cluster.tenant("a", max_gpus=16)
+    cluster.admit("rival", 8, tenant="b", hosts=["a1"])
+    cluster.queue("first", 16, within="rack")
+    cluster.sleep(1)
+    assert cluster.queue("later", 8).code == "behind"
+    cluster.tenant("a", max_gpus=24)
+    assert cluster.job("later").grant.hosts == ("b1",)
+
+
+def test_a_job_that_would_start_slow_has_its_whole_guarantee_kept():
+    cluster = Cluster(racks(1, 4, 4), patience_s=1)
+    cluster.set_link("leaf-a-spine", 100)
+    cluster.admit("rival", 16, hosts=["b2", "c2"], gbps=20)
+    assert cluster.queue("first", 16, hosts=["a1", "b1"]).shortfall.holders[0].job == "rival"
+    cluster.sleep(1)
+    assert cluster.queue("next-rival", 16, hosts=["b3", "c3"], gbps=20).code == "behind"
+    cluster.release("rival")
+    assert cluster.job("first").grant.gbps == 12.5
+
+
 def test_quota():
     cluster = Cluster(racks(4))
     cluster.tenant("a", max_gpus=12)

@@ -145,17 +145,38 @@ def test_after_a_failed_commit_the_working_state_is_dropped(serve, db):
     execute(db, "ALTER TABLE events RENAME TO elsewhere")
     assert server.post("lost", 8).status_code == 503
     assert server.http.get("/v1/jobs/lost").status_code == 404
+    assert server.http.delete("/v1/jobs/lost").status_code == 503
     execute(db, "ALTER TABLE elsewhere RENAME TO events")
     eventually(lambda: server.http.get("/readyz").is_success)
     assert server.submit("kept", 8)["state"] == "admitted"
     assert server.http.get("/v1/jobs/lost").status_code == 404
 
 
-def test_reads_see_only_what_is_committed(serve, db):
-    server = serve()
-    is_sqlite = db.startswith("sqlite")
-    blocker = sqlite3.connect(db.removeprefix("sqlite:///")) if is_sqlite else psycopg.connect(db)
+def block_commits(url):
+    """Until the connection that is returned is closed."""
+    is_sqlite = url.startswith("sqlite")
+    blocker = sqlite3.connect(url.removeprefix("sqlite:///")) if is_sqlite else psycopg.connect(url)
     blocker.execute("UPDATE leader SET epoch = epoch")
+    return blocker
+
+
+def test_a_slow_commit_ends_no_lease_and_a_release_follows_its_submission(serve, db):
+    server = serve()
+    server.submit("leased", 8, lease_s=2)
+    blocker = block_commits(db)
+    with ThreadPoolExecutor() as pool:
+        submitted = pool.submit(server.submit, "other", 8)
+        time.sleep(0.5)
+        renewed = pool.submit(server.http.patch, "/v1/jobs/leased")
+        released = pool.submit(server.release, "other")
+        time.sleep(2)
+        blocker.close()
+    assert submitted.result()["hosts"] == released.result()["hosts"]
+    assert renewed.result().json()["state"] == "admitted"
+
+
+def test_reads_see_only_what_is_committed(serve, db):
+    server, blocker = serve(), block_commits(db)
     with ThreadPoolExecutor() as pool:
         submitted = pool.submit(server.submit, "job", 8)
         time.sleep(0.5)

@@ -117,6 +117,24 @@ def test_overlapping_racks_are_a_design_and_not_strays():
     assert (topology.domain_count(RACK), lint(topology)) == (1, [])
 
 
+def test_uplinks_that_are_the_only_way_between_two_pods_are_no_strays():
+    document = racks(*[1] * 11, nics=1)
+    document["switches"] += [{"name": f"{pod}{n}", "tier": 2} for pod in "pq" for n in range(3)]
+    for index, rack in enumerate("abcdefghijk"):
+        document["links"] += [link(f"leaf-{rack}", f"{'pq'[index > 7]}{n}", 1) for n in range(3)]
+    document["links"] = [one for one in document["links"] if one["b"] != "spine"]
+    document["links"] += [link(f"leaf-{rack}", "p0", 1) for rack in "ijk"]
+    topology = topology_of(document)
+    assert (topology.domain_count(2), lint(topology)) == (1, [])
+
+
+def test_a_host_with_no_clear_home_has_no_strays():
+    document = racks(7, *[8] * 7, nics=1)
+    document["hosts"].append({"name": "wide", "gpus": 8})
+    document["links"] += [link("wide", f"leaf-{rack}", 100, f"n{rack}") for rack in "abcdefgh"]
+    assert topology_of(document).domain_count(RACK) == 1
+
+
 def test_a_service_host_joins_nothing():
     document = racks(2, 2)
     document["hosts"].append({"name": "login", "gpus": 0})

@@ -46,7 +46,7 @@ Text = Annotated[str, Field(max_length=255), AfterValidator(_printable)]
 Hosts = Annotated[list[Text], Field(min_length=1, max_length=MAX_LISTED_HOSTS, fail_fast=True)]
 Count = Annotated[int, Field(strict=True, ge=1, le=MAX_GPUS)]
 Priority = Annotated[int, Field(strict=True, ge=0, le=7)]
-Rate = Annotated[float, Field(strict=True, ge=0.001, le=1e12)]
+Rate = Annotated[float, Field(strict=True, ge=0.001, le=1e6)]
 Seconds = Annotated[float, Field(strict=True, gt=0, le=1e10)]
 
 

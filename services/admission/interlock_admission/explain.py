@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from interlock_admission.demand import Demand
 from interlock_admission.ledger import Ledger
 from interlock_admission.pools import Pinned, Pool
 from interlock_admission.reasons import Code, Holder, Reason, Shortfall, round_down
@@ -16,15 +17,11 @@ from interlock_topology.topology import level_name
 _LINKS_LISTED = 16
 
 
-def tightest_cut(offer: Offer, room: Room) -> tuple[int, float]:
-    """The cut that limits the offer, and the Gbit/s that the offer wants there."""
-    index = np.argmin(room.headroom(offer.load.cuts) / offer.load.per_gbps)
-    return int(offer.load.cuts[index]), float(offer.load.per_gbps[index]) * offer.wanted_gbps
-
-
-def short_of_bandwidth(offer: Offer, room: Room, ledger: Ledger, capacity: Capacity) -> Reason:
+def short_of_bandwidth(
+    demand: Demand, offer: Offer, room: Room, ledger: Ledger, capacity: Capacity
+) -> Reason:
     topology = room.topology
-    cut, needed = tightest_cut(offer, room)
+    cut, needed = room.tightest_cut(demand, offer)
     links = topology.cuts.links(cut)
     healthy = capacity.link_gbps[links] >= topology.fabric.links.gbps[links]
     listed = links[np.argsort(healthy, kind="stable")[:_LINKS_LISTED]].tolist()

@@ -1,21 +1,23 @@
 """Which GPUs to take on a host that a job does not fill."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
 
-from interlock_admission.ledger import gpu_mask
+from interlock_admission.demand import Demand
+from interlock_admission.ledger import TOLERANCE, gpu_mask
 from interlock_admission.load import GpuIndices, all_gpus, nic_coverage
-from interlock_admission.room import Room
-from interlock_topology.arrays import Ints
+from interlock_admission.room import Offer, Room
+from interlock_topology.arrays import Bools, Floats, Ints
 
 _MOST_SHARED_CHOICES = 8
-_MOST_HOSTS_TRIED = 1024  # over all the choices, so a very large job gets fewer
+_MOST_HOSTS_TRIED = 1024  # over all those choices, so a very large job gets fewer
 
 
 @lru_cache(maxsize=4096)
-def gpu_choices(size: int, taken: int, count: int) -> tuple[tuple[int, ...], ...]:
+def gpu_choices(size: int, taken: int, count: int) -> GpuIndices:
     """Aligned blocks first: they share a PCIe switch, and leave the other blocks whole."""
     free = [index for index in range(size) if not taken >> index & 1]
     blocks = (tuple(range(first, first + count)) for first in range(0, size - count + 1, count))
@@ -24,33 +26,68 @@ def gpu_choices(size: int, taken: int, count: int) -> tuple[tuple[int, ...], ...
     return tuple(dict.fromkeys((*aligned, *runs)))
 
 
-def best_gpus(room: Room, host: int, count: int) -> tuple[tuple[int, ...], float]:
-    """The free GPUs whose NICs have the most room, and the Gbit/s that those can send in all."""
+def offer_on(demand: Demand, hosts: Ints, counts: Sequence[int], room: Room) -> Offer:
+    """The best offer on these hosts, in this order."""
+    offers = []
+    for gpu_indices in _assignments(room, hosts, counts):
+        offers.append(room.offer(demand, hosts, gpu_indices))
+        if offers[-1].in_full:
+            return offers[-1]
+    return min(offers, key=room.rank)
+
+
+def sendable_gbps(room: Room, hosts: Bools, count: int) -> Floats:
+    """What `count` free GPUs could send from each of these hosts. Other entries mean nothing."""
     topology = room.topology
-    size, nics = int(topology.gpus[host]), slice(*topology.nics.start[host : host + 2])
-    choices = gpu_choices(size, room.taken[host], count)
-    if nics.start == nics.stop:
-        return choices[0], 0.0
-    coverage = np.array([nic_coverage(size, nics.stop - nics.start, own) for own in choices])
-    gbps = coverage * topology.nominal_gbps[nics]
-    limits = np.divide(room.headroom(nics), gbps, out=np.full(gbps.shape, np.inf), where=gbps > 0)
-    sendable = limits.min(axis=1) * gbps.sum(axis=1)
-    best = int(sendable.round(6).argmax())
-    return choices[best], float(sendable[best])
+    gbps = topology.line_gbps * (count * (1 + TOLERANCE)) * room.host_health
+    partial = np.flatnonzero(hosts & (topology.gpus > count))
+    for alike, _, by_choice in _sendable_by_choice(room, partial, count):
+        gbps[partial[alike]] = by_choice.max(axis=0)
+    return gbps
 
 
-def gpu_assignments(room: Room, hosts: Ints, counts: Sequence[int]) -> Iterator[GpuIndices]:
+def _assignments(room: Room, hosts: Ints, counts: Sequence[int]) -> Iterator[GpuIndices]:
     """The same indices on every host first, which keeps a job on the same rails throughout."""
-    sizes, listed = room.topology.gpus[hosts].tolist(), hosts.tolist()
+    sizes = room.topology.gpus[hosts].tolist()
     if sizes == list(counts):
         yield tuple(map(all_gpus, sizes))
         return
     taken_anywhere = 0
-    for host in listed:
+    for host in hosts.tolist():
         taken_anywhere |= room.taken[host]
-    shared = gpu_choices(min(sizes), taken_anywhere, counts[0])
-    tries = max(1, min(_MOST_SHARED_CHOICES, _MOST_HOSTS_TRIED // len(listed)))
-    for indices in shared[:tries]:
-        yield (indices,) * len(listed)
-    if not shared or tries > 1:
-        yield tuple(best_gpus(room, host, counts[0])[0] for host in listed)
+    tries = min(_MOST_SHARED_CHOICES, _MOST_HOSTS_TRIED // len(hosts))
+    for indices in gpu_choices(min(sizes), taken_anywhere, counts[0])[:tries]:
+        yield (indices,) * len(hosts)
+    roomiest = {
+        position: choices[best]
+        for alike, choices, by_choice in _sendable_by_choice(room, hosts, counts[0])
+        for position, best in zip(alike, by_choice.round(6).argmax(axis=0).tolist(), strict=True)
+    }
+    yield tuple(roomiest[position] for position in range(len(hosts)))
+
+
+def _sendable_by_choice(
+    room: Room, hosts: Ints, count: int
+) -> Iterator[tuple[list[int], GpuIndices, Floats]]:
+    """For each set of like hosts: their positions, their choices, and Gbit/s as [choice, host]."""
+    topology = room.topology
+    first_nic = topology.nics.start[hosts]
+    nic_counts = (topology.nics.start[hosts + 1] - first_nic).tolist()
+    taken = map(room.taken.__getitem__, hosts.tolist())
+    alike = defaultdict(list)
+    for position, key in enumerate(
+        zip(topology.gpus[hosts].tolist(), nic_counts, taken, strict=True)
+    ):
+        alike[key].append(position)
+    for (size, nic_count, mask), positions in alike.items():
+        choices = gpu_choices(size, mask, count)
+        nics = first_nic[positions] + np.arange(nic_count)[:, None]
+        nominal = topology.nominal_gbps[nics]
+        free_share = room.headroom(nics) / nominal
+        by_choice = np.zeros((len(choices), len(positions)))
+        for row, indices in zip(by_choice, choices, strict=True):
+            coverage = nic_coverage(size, nic_count, indices)[:, None]
+            if (used := coverage[:, 0] > 0).any():
+                limit = (free_share[used] / coverage[used]).min(axis=0)
+                row[:] = limit * (nominal[used] * coverage[used]).sum(axis=0)
+        yield positions, choices, by_choice

@@ -8,9 +8,10 @@ import numpy as np
 
 from interlock_admission import explain
 from interlock_admission.demand import Demand, Unsatisfiable
+from interlock_admission.gpus import offer_on
 from interlock_admission.ledger import Claim, Ledger
 from interlock_admission.load import GpuIndices, job_load
-from interlock_admission.placement import offer_on, place, place_pinned, rank_offer
+from interlock_admission.placement import place, place_pinned
 from interlock_admission.pools import Pools
 from interlock_admission.reasons import Code, Reason, figure, round_down
 from interlock_admission.room import Offer, Room
@@ -48,6 +49,13 @@ class Planner:
             self._held[host] = held
             self._room = None
 
+    def check_candidates(self, demand: Demand) -> None:
+        """Only when they are sent: one that leaves the fabric later must not strand the job."""
+        if unknown := [
+            name for name in demand.candidates or () if not self.topology.has_host(name)
+        ]:
+            raise Unsatisfiable("candidates", self.topology.unknown_host(min(unknown)))
+
     def check(self, demand: Demand) -> None:
         """Raises Unsatisfiable if the fabric could not carry the demand, empty and healthy."""
         if refusal := self._why_never(demand):
@@ -68,7 +76,7 @@ class Planner:
             return offer
         if refusal := self._why_never(demand):
             return Reason(Code.FABRIC, refusal[1])
-        return explain.short_of_bandwidth(offer, room, self.ledger, self.capacity)
+        return explain.short_of_bandwidth(demand, offer, room, self.ledger, self.capacity)
 
     def plan_around(self, demand: Demand, earmark: Offer) -> Offer | None:
         """An offer that leaves the earmark's hosts and bandwidth alone."""
@@ -147,7 +155,7 @@ class Planner:
         pools = self._pools.for_demand(demand)
         offers = [offer for pool in pools if (offer := place(demand, pool, room))]
         if len(offers) > 1:
-            offers.sort(key=lambda offer: rank_offer(room, offer))
+            offers.sort(key=room.rank)
         return offers[0] if offers else None
 
     def _offer_on(self, demand: Demand, earlier: Offer, room: Room) -> Offer | None:
@@ -182,7 +190,7 @@ class Planner:
         assert offer is not None  # the pools have enough hosts
         if offer.granted_gbps is not None:
             return None
-        cut, needed = explain.tightest_cut(offer, self._perfect)
+        cut, needed = self._perfect.tightest_cut(demand, offer)
         most = round_down(offer.fitting_gbps)
         return "gbps", (
             f"even on an empty fabric the job needs {figure(needed)} Gbit/s on the "

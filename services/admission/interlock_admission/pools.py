@@ -1,7 +1,6 @@
 """Which hosts a demand could ever use, whoever is on them now."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -113,8 +112,10 @@ class Pools:
         widest = self._widest_level(demand)
         if service := [name for name in names if name in topology.service_hosts]:
             raise Unsatisfiable("hosts", f"{some(service)} has no GPUs")
-        hosts = self._indices(names, "hosts")
-        if len(repeated := [name for name, uses in Counter(names).items() if uses > 1]):
+        if unknown := [name for name in names if name not in topology.host_index]:
+            raise Unsatisfiable("hosts", topology.unknown_host(unknown[0]))
+        hosts = np.array([topology.host_index[name] for name in names])
+        if repeated := [name for name, uses in Counter(names).items() if uses > 1]:
             raise Unsatisfiable("hosts", f"{some(repeated)} is listed twice")
         if unfit := np.flatnonzero(~self._eligible(_filter(demand))[hosts]).tolist():
             raise Unsatisfiable("hosts", f"{names[unfit[0]]} does not match gpu_type or selector")
@@ -169,9 +170,9 @@ class Pools:
                 label = quoted(f"{key}={value}")
                 raise Unsatisfiable("selector", f"no host that the job could use has {label}")
         if wanted.candidates is not None:
-            names = sorted(wanted.candidates - self._topology.service_hosts)
+            index = self._topology.host_index
             listed = np.zeros_like(eligible)
-            listed[self._indices(names, "candidates")] = True
+            listed[[index[name] for name in wanted.candidates if name in index]] = True
             eligible &= listed
             if not eligible.any():
                 raise Unsatisfiable("candidates", "none is a GPU host that the job could use")
@@ -184,12 +185,6 @@ class Pools:
     def _find_label(self, key: str, value: str) -> Bools:
         labelled = np.array([host.labels.get(key) == value for host in self._topology.hosts])
         return labelled | self._with_type(value) if key == "gpu_type" else labelled
-
-    def _indices(self, names: Iterable[str], field: str) -> Ints:
-        try:
-            return np.array([self._topology.host_index[name] for name in names], dtype=np.int64)
-        except KeyError as missing:
-            raise Unsatisfiable(field, self._topology.unknown_host(missing.args[0])) from None
 
 
 def _filter(demand: Demand) -> _Filter:

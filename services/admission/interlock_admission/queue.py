@@ -48,7 +48,7 @@ class _Protection:
 
     first: Waiter | None = None
     earmark: Offer | None = None
-    over_quota: dict[str, Waiter] = field(default_factory=dict)
+    quota_for: dict[str, Waiter] = field(default_factory=dict)  # by tenant
 
 
 class Queue:
@@ -82,9 +82,10 @@ class Queue:
         demand, protection = waiter.line.demand, self._protection
         if reason := self._over_quota(waiter):
             return reason
-        older = protection.over_quota.get(waiter.line.tenant)
-        if older and self._turn(older, now) < self._turn(waiter, now):
-            return _behind(older, "its tenant's quota is kept for a job that has waited too long")
+        older = protection.quota_for.get(waiter.line.tenant)
+        kept = older and self._turn(older, now) < self._turn(waiter, now)
+        if older and kept and demand.gpus + older.line.demand.gpus > self._quota_left(waiter):
+            return _behind(older, "its tenant's quota is kept for a job that has waited longer")
         verdict = self._planner.plan(demand)
         first, earmark = protection.first, protection.earmark
         if isinstance(verdict, Reason) or first is None or earmark is None:
@@ -124,11 +125,16 @@ class Queue:
         tenant = self._tenants[waiter.line.tenant]
         return -tenant.job_priority(waiter.line.priority), waiter.sequence
 
+    def _quota_left(self, waiter: Waiter) -> float:
+        tenant = self._tenants[waiter.line.tenant]
+        used = self._planner.ledger.gpus_by_tenant[tenant.name]
+        return math.inf if tenant.max_gpus is None else tenant.max_gpus - used
+
     def _over_quota(self, waiter: Waiter) -> Reason | None:
         tenant, gpus = self._tenants[waiter.line.tenant], waiter.line.demand.gpus
-        used = self._planner.ledger.gpus_by_tenant[tenant.name]
-        if tenant.max_gpus is None or used + gpus <= tenant.max_gpus:
+        if tenant.max_gpus is None or gpus <= self._quota_left(waiter):
             return None
+        used = self._planner.ledger.gpus_by_tenant[tenant.name]
         hint = "; it can start only if max_gpus is raised" if gpus > tenant.max_gpus else ""
         return Reason(
             Code.QUOTA,
@@ -141,18 +147,21 @@ class Queue:
         overdue_at = waiter.since + self._rules.patience_s
         promoted_at = waiter.since + self._rules.promote_after_s
         self.review_at = min([self.review_at, *(t for t in (overdue_at, promoted_at) if t > now)])
-        if reason.code is Code.QUOTA:
-            tenant = self._tenants[waiter.line.tenant]
-            if (
-                now >= promoted_at
-                and tenant.name not in protection.over_quota
-                and demand.gpus <= (tenant.max_gpus or 0)
-                and self._planner.earmark(demand, None)
-            ):
-                protection.over_quota[tenant.name] = waiter
-        elif now >= overdue_at and protection.first is None and reason.code is not Code.BEHIND:
+        blocked = reason.code in (Code.QUOTA, Code.BEHIND)
+        if now >= overdue_at and protection.first is None and not blocked:
             protection.earmark = self._planner.earmark(demand, earmark)
             protection.first = waiter if protection.earmark else None
+        # Hosts that are kept for a job are no use if its tenant's later jobs take the quota.
+        tenant = self._tenants[waiter.line.tenant]
+        if (
+            demand.gpus <= (tenant.max_gpus or 0)
+            and tenant.name not in protection.quota_for
+            and (
+                protection.first is waiter
+                or (now >= promoted_at and self._planner.earmark(demand, None))
+            )
+        ):
+            protection.quota_for[tenant.name] = waiter
 
 
 def _behind(waiter: Waiter, summary: str) -> Reason:

@@ -36,6 +36,11 @@ class Offer:
     def in_full(self) -> bool:
         return self.granted_gbps == self.wanted_gbps
 
+    @property
+    def share(self) -> float:
+        """Of the wanted rate, that fits now."""
+        return min(1.0, self.fitting_gbps / self.wanted_gbps) if self.wanted_gbps else 1.0
+
 
 @dataclass(frozen=True, eq=False)
 class Room:
@@ -62,10 +67,33 @@ class Room:
     def headroom(self, cuts: Ints | slice) -> Floats:
         return self.capacity_gbps[cuts] * (1 + TOLERANCE) - self.booked_gbps[cuts]
 
+    def rank(self, offer: Offer) -> tuple[float, ...]:
+        """Lower is better: one that can start, in full, and then close, fast and light."""
+        on_uplinks = offer.load.per_gbps[offer.load.cuts >= len(self.topology.nics)].sum()
+        return (
+            offer.granted_gbps is None,
+            not offer.in_full,
+            -round(offer.share, 6),
+            self.topology.span(offer.hosts),
+            len(offer.hosts),
+            -round(offer.alone_gbps, 6),
+            round(float(on_uplinks), 6),
+        )
+
+    def tightest_cut(self, demand: Demand, offer: Offer) -> tuple[int, float]:
+        """The cut that keeps the offer from starting, and the Gbit/s that it wants there."""
+        cuts, per_gbps = offer.load.cuts, offer.load.per_gbps
+        left = self.headroom(cuts)
+        if demand.gbps is None and offer.fitting_gbps >= _LEAST_USEFUL_GBPS:
+            # It would start slower past a fault, so what stops it is another job.
+            left = self.topology.nominal_gbps[cuts] - self.booked_gbps[cuts]
+        index = np.argmin(left / per_gbps)
+        return int(cuts[index]), float(per_gbps[index]) * offer.wanted_gbps
+
     def without(self, offer: Offer) -> "Room":
         free, booked = self.free_gpus.copy(), self.booked_gbps.copy()
         free[offer.hosts] = 0
-        booked[offer.load.cuts] += offer.load.per_gbps * (offer.granted_gbps or 0.0)
+        booked[offer.load.cuts] += offer.load.per_gbps * offer.wanted_gbps
         return replace(self, free_gpus=free, booked_gbps=booked)
 
     def offer(self, demand: Demand, hosts: Ints, gpu_indices: GpuIndices) -> Offer:

@@ -44,16 +44,22 @@ class Submit(Command):
 class Renew(Command):
     job: str
     candidates: frozenset[str] | None = None
+    tenant: str | None = None
+    """The only tenant whose job it may be."""
 
 
 @dataclass(frozen=True)
 class Release(Command):
     job: str
+    tenant: str | None = None
 
 
 @dataclass(frozen=True)
 class Tick(Command):
     """Time has passed."""
+
+    stalled_s: float = 0.0
+    """For this much of it no command could be applied, so it counts against no lease."""
 
 
 @dataclass(frozen=True)

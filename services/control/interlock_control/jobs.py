@@ -8,7 +8,7 @@ from interlock_admission.reasons import Reason
 from interlock_admission.room import Offer
 from interlock_control.commands import Refusal, Release, Renew, Submit, Tick, Why
 from interlock_control.events import Kind
-from interlock_control.records import Job, JobState, Request
+from interlock_control.records import Job, JobState, Records, Request
 from interlock_control.scheduling import admit, renewed, with_offer
 from interlock_control.state import Edit, State
 from interlock_topology.names import quoted
@@ -51,7 +51,7 @@ def submit(edit: Edit, command: Submit) -> Decision:
 
 def renew(edit: Edit, command: Renew) -> Decision:
     state = edit.state
-    job = _find(state, command.job)
+    job = find_job(state.records, command.job, command.tenant)
     if job.state is JobState.RELEASED:
         raise Refusal(Why.WRONG_STATE, f"job {job.id} was released: {job.release_cause}")
     if command.candidates not in (None, job.waiter.line.demand.candidates):
@@ -62,7 +62,7 @@ def renew(edit: Edit, command: Renew) -> Decision:
 
 
 def release(edit: Edit, command: Release) -> Decision:
-    job = _find(edit.state, command.job)
+    job = find_job(edit.state.records, command.job, command.tenant)
     if job.state is not JobState.RELEASED:
         job = _end(edit, job, "released" if job.grant else "withdrawn")
     return Decision(job)
@@ -70,19 +70,19 @@ def release(edit: Edit, command: Release) -> Decision:
 
 def expire_leases(edit: Edit, command: Tick) -> None:
     state = edit.state
+    if command.stalled_s:
+        state.extend_leases(lambda deadline, _: deadline + command.stalled_s)
     if edit.now >= state.next_expiry:
         for job_id in [job_id for job_id, at in state.leases.items() if at <= edit.now]:
             _end(edit, state.live[job_id], "its lease ran out")
         state.next_expiry = min(state.leases.values(), default=math.inf)
 
 
-def no_such_job(job_id: str) -> Refusal:
-    return Refusal(Why.NOT_FOUND, f"there is no job {quoted(job_id)}")
-
-
-def _find(state: State, job_id: str) -> Job:
-    if (job := state.records.jobs.get(job_id)) is None:
-        raise no_such_job(job_id)
+def find_job(records: Records, job_id: str, tenant: str | None) -> Job:
+    """To one tenant, another's job is the same as none."""
+    job = records.jobs.get(job_id)
+    if job is None or tenant not in (None, job.tenant):
+        raise Refusal(Why.NOT_FOUND, f"there is no job {quoted(job_id)}")
     return job
 
 
@@ -110,6 +110,7 @@ def _judge(state: State, job: Job, now: float) -> Offer | Reason:
                 message = f"{verdict.summary}; release the job that has ended there first"
                 raise Refusal(Why.GPUS_TAKEN, message, "hosts")
             return verdict
+        state.planner.check_candidates(request.demand)
         verdict = state.queue.judge(job.waiter, now)
         if isinstance(verdict, Reason):
             state.planner.check(request.demand)
@@ -125,6 +126,7 @@ def _replace_candidates(edit: Edit, old: Job, new: Job) -> Job:
     if old.request.demand.hosts:
         raise Refusal(Why.INVALID, f"job {old.id} names exact hosts", "candidates")
     try:
+        state.planner.check_candidates(new.waiter.line.demand)
         state.planner.check(new.waiter.line.demand)
     except Unsatisfiable as never:
         raise Refusal(Why.UNSATISFIABLE, str(never), "candidates") from None

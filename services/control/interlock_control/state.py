@@ -1,6 +1,7 @@
 """The records with what is derived from them, and the one way in which they change."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from interlock_admission.planner import Planner
@@ -18,12 +19,10 @@ class State:
         self.below_guarantee: set[str] = set()
         self.leases: dict[str, float] = {}
         self.next_expiry = math.inf
-        for job in list(records.jobs.values()):
-            if job.lease_expires_at is not None and job.request.lease_s:
-                # Nobody could renew while the state was not loaded, so each lease starts anew.
-                job = replace(job, lease_expires_at=now + job.request.lease_s)
-                records.jobs[job.id] = job
+        for job in records.jobs.values():
             self.index(job)
+        # Nobody could renew while the state was not loaded, so each lease starts anew.
+        self.extend_leases(lambda _, lease_s: now + lease_s)
         self.rebuild()
 
     def rebuild(self) -> None:
@@ -41,6 +40,14 @@ class State:
         self.planner.ledger.swap(add=claims, overbook=True)
         self.review_at = -math.inf
         """When the queue needs another look for a cause of the state's, not the queue's own."""
+
+    def extend_leases(self, new_deadline: Callable[[float, float], float]) -> None:
+        """From each one's deadline and length. This is not stored: a load extends them again."""
+        for job_id, deadline in list(self.leases.items()):
+            job = self.live[job_id]
+            job = replace(job, lease_expires_at=new_deadline(deadline, job.request.lease_s or 0))
+            self.records.jobs[job_id] = job
+            self.index(job)
 
     def review_soon(self, at: float = -math.inf) -> None:
         self.review_at = min(self.review_at, at)

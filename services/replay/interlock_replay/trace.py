@@ -188,8 +188,8 @@ class _RowReader:
         return self._count(cell)
 
     def _rate(self, cell: str) -> float:
-        if (gbps := parse_number(cell, self._mark)) < 0.001:
-            raise InputError(f"{quoted(cell)} is not a rate of 0.001 or more")
+        if not 0.001 <= (gbps := parse_number(cell, self._mark)) <= 1e6:
+            raise InputError(f"{quoted(cell)} is not a rate from 0.001 to 1,000,000")
         return gbps
 
 

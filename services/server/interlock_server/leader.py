@@ -25,6 +25,7 @@ from interlock_server.watch import ANY_EVENT, Watch
 TICK_S = 0.1
 
 _SLICE_S = 0.005
+_STALL_S = 0.25
 _BATCH_S = 0.05
 _MAX_BATCH = 256
 _MAX_PENDING = 8192
@@ -60,7 +61,7 @@ class Leader:
         self._pending: deque[_Pending] = deque()
         self._arrival = asyncio.Event()
         self._clock_offset = time.time() - time.monotonic()
-        self._confirmed_at = self._yielded_at = 0.0
+        self._ticked_at = self._confirmed_at = self._yielded_at = 0.0
 
     def now(self) -> float:
         """Wall time that never jumps, so that setting the clock ends no lease."""
@@ -140,6 +141,7 @@ class Leader:
             raise StoreError(f"database {self.store.location} has no fabric")
         records = Records(StoredFabric(topology, document, stored.file_digest))
         records.update(stored.records)
+        self._ticked_at = time.monotonic()
         self._state = State(records, self._rules, self.now())
         view = View(records.copy(), stored.last_event)
         changes = Changes()
@@ -162,7 +164,8 @@ class Leader:
     async def _cycle(self, batch: list[_Pending]) -> None:
         """Fills `batch` as it goes, so that the caller can answer it if this fails."""
         began = self._yielded_at = time.monotonic()
-        changes = control.apply(self._state, Tick(), self.now()).changes
+        tick, self._ticked_at = Tick(max(0.0, began - self._ticked_at - _STALL_S)), began
+        changes = control.apply(self._state, tick, self.now()).changes
         outcomes = []
         while self._pending and len(batch) < _MAX_BATCH and time.monotonic() < began + _BATCH_S:
             batch.append(self._pending.popleft())

@@ -10,6 +10,7 @@ from interlock_topology.strays import find_strays
 
 # Above the racks a partial mesh may be the design, so a stray must be plainly the exception.
 _MIN_HOME_SHARE_OF_DOMAIN = 0.75
+_MIN_HOME_SHARE_OF_HOST = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +46,13 @@ def trace_wiring(fabric: Fabric) -> Wiring:
     label = np.arange(len(tier))
     for level in range(1, top + 1):
         step = np.flatnonzero(climbing & (link_tier == level))
-        share = 0 if level == 1 else _MIN_HOME_SHARE_OF_DOMAIN
+        share = _MIN_HOME_SHARE_OF_HOST if level == 1 else _MIN_HOME_SHARE_OF_DOMAIN
         climbing[step[find_strays(label[lower[step]], upper[step], share)]] = False
         label = join(climbing & (link_tier <= level))
 
+    # An uplink that is the only way between two parts is no mistake.
+    climbing |= live & ~sideways & (tier[lower] > 0) & (label[lower] != label[upper])
+    label = join(climbing)
     bridge = live & sideways & (label[lower] != label[upper])
     joined = np.stack([join((climbing | bridge) & (link_tier <= n)) for n in range(top + 1)])
     level_of_link = np.minimum(link_tier, top)

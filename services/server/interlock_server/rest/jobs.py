@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 
 from interlock import api
 from interlock_control.commands import Release, Renew, Submit
-from interlock_control.jobs import no_such_job
+from interlock_control.jobs import find_job
 from interlock_control.records import Job, JobState, Role
 from interlock_server.requests import from_wire
 from interlock_server.rest import answers
@@ -73,25 +73,20 @@ async def get_job(caller: Anyone, job_id: str, wait: Wait = 0) -> api.Job:
 @router.patch("/v1/jobs/{job_id}")
 async def renew_job(caller: Submitter, job_id: str, patch: api.JobPatch | None = None) -> api.Job:
     """Renews the lease, and may replace a waiting job's candidates."""
-    _find(caller, job_id)
     candidates = frozenset(patch.candidates) if patch and patch.candidates else None
-    await caller.leader.execute(Renew(job_id, candidates, actor=caller.actor))
+    await caller.leader.execute(Renew(job_id, candidates, caller.tenant, actor=caller.actor))
     return _answer(caller, _find(caller, job_id))
 
 
 @router.delete("/v1/jobs/{job_id}")
 async def release_job(caller: Submitter, job_id: str) -> api.Job:
     """Releases or withdraws the job. Safe to repeat."""
-    _find(caller, job_id)
-    await caller.leader.execute(Release(job_id, actor=caller.actor))
+    await caller.leader.execute(Release(job_id, caller.tenant, actor=caller.actor))
     return _answer(caller, _find(caller, job_id))
 
 
 def _find(caller: Caller, job_id: str) -> Job:
-    job = caller.leader.view.records.jobs.get(job_id)
-    if job is None or not caller.sees(job.tenant):
-        raise no_such_job(job_id)
-    return job
+    return find_job(caller.leader.view.records, job_id, caller.tenant)
 
 
 def _answer(caller: Caller, job: Job) -> api.Job:

@@ -1,0 +1,181 @@
+"""The search for several hosts and a rank order that the network can carry.
+
+Estimates steer it, but every offer is worked out exactly, so a poor estimate can only miss a
+placement and never overbook a cut.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from interlock_admission.demand import Demand, Pattern
+from interlock_admission.gpus import offer_on, sendable_gbps
+from interlock_admission.guarantee import default_guarantee
+from interlock_admission.layouts import busiest_host
+from interlock_admission.packing import Packer, Vacancy
+from interlock_admission.pools import Pool
+from interlock_admission.room import Offer, Room
+from interlock_admission.shapes import Headroom, Shape, at_the_ends, shapes
+from interlock_topology.arrays import Bools, Floats, Ints
+from interlock_topology.topology import NVLINK, RACK
+
+_DOMAINS_TRIED_PER_LEVEL = 4
+_RATE_BISECTIONS = 5
+
+
+class Search:
+    def __init__(self, demand: Demand, pool: Pool, room: Room, open_hosts: Bools) -> None:
+        self._demand = demand
+        self._pool = pool
+        self._room = room
+        self._topology = room.topology
+        self._open = open_hosts
+        self._headroom = Headroom(room)
+        self._has_chain = any(axis.pattern is Pattern.CHAIN for axis in demand.grid)
+        self._tried: dict[bytes, Offer] = {}
+        self._best: Offer | None = None
+
+    def run(self) -> Offer | None:
+        if not (self._in_one_nvlink_domain() or self._search_all()):
+            self._find_highest_rate()
+        return self._best
+
+    def _in_one_nvlink_domain(self) -> bool:
+        """There the job needs no NIC, so the state of the NICs does not matter."""
+        if self._topology.has_nvlink_domains:
+            vacancy = Vacancy(self._room, self._open)
+            for domain in vacancy.holding(NVLINK, self._pool.count)[:1]:
+                self._consider(vacancy.take(NVLINK, domain, self._pool.count))
+        return self._found()
+
+    def _search_all(self) -> bool:
+        """From the narrowest level up. Only the widest needs to try every domain.
+
+        Hosts whose NICs seem too weak come last, as they may still do: at the end of a chain,
+        or for a job whose guarantee follows its slowest host.
+        """
+        widest, strong = self._pool.widest_level, Vacancy(self._room, self._strong)
+        for level in range(RACK, widest + 1):
+            if self._search_level(strong, level, every_domain=level == widest):
+                return True
+            if level == RACK and self._in_a_rack_with_weak_hosts():
+                return True
+        return any(
+            self._search_level(vacancy, level, every_domain=False)
+            for vacancy in self._with_weak_hosts()
+            for level in range(RACK, widest + 1)
+        )
+
+    def _search_level(self, vacancy: Vacancy, level: int, *, every_domain: bool) -> bool:
+        domains = vacancy.holding(level, self._pool.count)
+        for tried, domain in enumerate(
+            domains[: None if every_domain else _DOMAINS_TRIED_PER_LEVEL]
+        ):
+            for round_ in shapes(self._demand, self._pool, vacancy, level, domain):
+                if tried < _DOMAINS_TRIED_PER_LEVEL:
+                    for shape in round_:
+                        self._pack(vacancy, level, domain, shape)
+                for shape in round_:
+                    if not self._found():
+                        self._pack_within_headroom(vacancy, level, domain, shape, 1.0)
+                if self._found():
+                    return True
+        return False
+
+    def _in_a_rack_with_weak_hosts(self) -> bool:
+        alive = self._open & (self._nic_gbps > 0)
+        if (alive & ~self._strong).any():
+            count = self._pool.count
+            for rack in Vacancy(self._room, alive).holding(RACK, count)[:_DOMAINS_TRIED_PER_LEVEL]:
+                hosts = np.array(self._topology.domain_hosts(RACK, rack))
+                strongest = np.argsort(-self._nic_gbps[hosts] * alive[hosts], kind="stable")[:count]
+                if self._consider(np.sort(hosts[strongest])).in_full:
+                    return True
+        return False
+
+    def _with_weak_hosts(self) -> Iterator[Vacancy]:
+        """Ever larger sets, so that the strongest NICs that suffice are tried first."""
+        seen, count = np.count_nonzero(self._strong), self._pool.count
+        strongest = np.partition(self._nic_gbps[self._open], -count)[-count]
+        for least in (strongest, min(strongest, 1e-6), -math.inf):
+            wider = self._open & (self._nic_gbps >= least)
+            if (size := np.count_nonzero(wider)) > seen:
+                seen = size
+                yield Vacancy(self._room, wider)
+
+    def _find_highest_rate(self) -> None:
+        """Nothing fits in full. Finds the offer that comes closest, to start on or to report."""
+        widest = self._pool.widest_level
+        low, high = self._best.share if self._best else 0.0, 1.0
+        for _ in range(_RATE_BISECTIONS):
+            share = (low + high) / 2
+            vacancy = Vacancy(
+                self._room, self._open & (self._nic_gbps >= self._needed_gbps * share)
+            )
+            reached = any(
+                self._pack_within_headroom(vacancy, widest, domain, round_[0], share)
+                for domain in vacancy.holding(widest, self._pool.count)[:_DOMAINS_TRIED_PER_LEVEL]
+                for round_ in shapes(self._demand, self._pool, vacancy, widest, domain)
+            )
+            low, high = (share, high) if reached else (low, share)
+
+    def _pack(self, vacancy: Vacancy, level: int, domain: int, shape: Shape) -> None:
+        """As tightly as the free hosts allow, whatever the cuts have left."""
+        packer = Packer(vacancy, self._pool.count, None if shape.is_free else shape.allowed)
+        if (hosts := packer.pack(level, domain)) is not None:
+            self._consider(hosts[shape.layout.position])
+
+    def _pack_within_headroom(
+        self, vacancy: Vacancy, level: int, domain: int, shape: Shape, share: float
+    ) -> bool:
+        """As tightly as the cuts allow at `share` of the job's rate. True if that rate fits."""
+        line_gbps = float(self._topology.line_gbps[vacancy.take(level, domain, 1)[0]])
+        arrange = self._headroom.thinnest_at_the_ends if self._has_chain else None
+        for margin in shape.margins():
+            allowed = self._headroom.allowed(self._demand, shape, line_gbps, margin, share)
+            hosts = Packer(vacancy, self._pool.count, allowed, arrange).pack(level, domain)
+            if hosts is None:
+                break
+            if self._consider(hosts[shape.layout.position]).share >= share:
+                return True
+        return False
+
+    def _consider(self, hosts: Ints) -> Offer:
+        offer = self._offer(hosts)
+        if self._has_chain and not offer.in_full:
+            # The ends of a chain send half as much as the hosts between them.
+            weak = hosts[~self._strong[hosts]].tolist()
+            if 0 < len(weak) <= 2:
+                other = self._offer(np.array(at_the_ends(hosts.tolist(), weak)))
+                offer = min(offer, other, key=self._room.rank)
+        self._best = min(self._best, offer, key=self._room.rank) if self._best else offer
+        return offer
+
+    def _offer(self, hosts: Ints) -> Offer:
+        if (key := hosts.tobytes()) not in self._tried:
+            counts = [self._pool.kind.gpus_each] * len(hosts)
+            self._tried[key] = offer_on(self._demand, hosts, counts, self._room)
+        return self._tried[key]
+
+    def _found(self) -> bool:
+        return self._best is not None and self._best.in_full
+
+    @cached_property
+    def _strong(self) -> Bools:
+        return self._open & (self._nic_gbps >= self._needed_gbps)
+
+    @cached_property
+    def _nic_gbps(self) -> Floats:
+        return sendable_gbps(self._room, self._open, self._pool.kind.gpus_each)
+
+    @cached_property
+    def _needed_gbps(self) -> Floats | float:
+        """Through the NICs of the job's busiest host; if derived, at each host's line rate."""
+        demand, each = self._demand, self._pool.kind.gpus_each
+        sent = busiest_host(demand.grid, self._pool.count, each)
+        if demand.gbps:
+            return demand.gbps * sent
+        # A derived guarantee shrinks to what the NICs carry, however heavy the weights are.
+        return self._topology.line_gbps * default_guarantee(demand, 1.0, 1.0) * min(sent, each)
