@@ -92,6 +92,19 @@ def test_groups_are_kept_whole_even_if_that_leaves_hosts_over():
     assert per_rack(grant) == {"a": 4, "b": 4, "c": 4}
 
 
+def test_groups_get_racks_of_their_own_when_sharing_one_would_not_fit():
+    grid = [{"name": "tp", "size": 8}, {"name": "dp", "size": 3}, {"name": "pp", "size": 2}]
+    hosts = Cluster(racks(2, 2, 2, 2, uplink=200)).admit("job", 48, parallelism=grid, gbps=22).hosts
+    assert not {host[0] for host in hosts[:3]} & {host[0] for host in hosts[3:]}
+
+
+@pytest.mark.parametrize(("nic_gbps", "expected"), [(80, {"a": 4}), (10, {"a": 3, "b": 1})])
+def test_a_slow_nic_in_one_rack_is_weighed_against_thin_uplinks(nic_gbps, expected):
+    cluster = Cluster(racks(4, 3, uplink=200))
+    cluster.set_link("a1:n0-leaf-a", nic_gbps)
+    assert per_rack(cluster.admit("job", 32)) == expected
+
+
 def test_a_chain_has_the_thin_racks_at_its_ends():
     cluster = Cluster(racks(1, 1, 1, 1, uplink=[800, 400, 400, 800]))
     hosts = cluster.admit("job", 32, profile="point_to_point", gbps=100).hosts

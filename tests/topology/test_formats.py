@@ -99,6 +99,7 @@ def test_how_a_file_was_saved_makes_no_difference(source, save):
         CSV.replace("n2,l1,s1", "n2,L1,S1"),
         CSV.replace("n3", "# the second zone\nhost,leaf,spine,core\nn3"),
         CSV + "n1,l1,s1,c\n",
+        CSV.replace("n1,l1,s1,c\nn2", "n[1-2]"),
         re.sub(r"\w+", r'"\g<0>"', CSV),
         "core,spine,host,leaf\nc,s1,n1,l1\nc,s1,n2,l1\nc,s2,n3,l1\nc,s2,n4,l2\n",
     ],
@@ -134,7 +135,7 @@ def test_columns_that_are_not_tiers():
 
 
 def test_unknown_headings_are_ordered_by_their_variety_or_by_the_flag():
-    source = "host,up,down\nn1,x,p\nn2,x,q\n"
+    source = "host,up,down\nn1,x,p\nn2,x,q\nn3,x,q\n"
     assert domains(read(source)) == [2, 1]
     assert domains(read(source, tiers=("UP", "down"))) == [2, 2]
 
@@ -229,7 +230,7 @@ def changed(section, index, **fields):
         ("Dear operator,\nhello", "not a format that Interlock reads"),
         (b"\x7fELF\0\0\0", "not a text file"),
         (b"PK\x03\x04...", "save it as CSV"),
-        (gzip.compress(CSV.encode())[:-9], "cut short"),
+        (gzip.compress(CSV.encode(), mtime=0)[:-9], "cut short"),
         (JSON[:200], "line 20, column 4: not valid JSON"),
         (JSON.replace('"version": 1', '"version": 2, "new": 1'), "reads version 1, not '2'"),
         (JSON.replace('"gpus": 8', '"gpus": 8, "gpus": 4'), "'gpus' is given twice"),
@@ -274,6 +275,8 @@ def changed(section, index, **fields):
         (CSV + "n1,l2,s1,c", "line 6: 'n1' differs from line 2"),
         (CSV + "n5,l1,s1,c,x", "line 6: 5 cells, but the header has 4"),
         ("host,leaf,gpus\nn1,l1,many", "line 2: gpus: 'many' is not a number"),
+        ("host,leaf\nn[0-99999999999],l", "line 2: 'n[0-99999999999]' expands past"),
+        ("job_id,name,user,gpus\n1,a,x,8\n2,b,x,8", "no two rows share a 'job_id'"),
         ("host,leaf\n", "no hosts below the header on line 1"),
         (DUMP[: DUMP.rindex("Switch")], "has no record; is the dump cut short?"),
         (DUMP[:-40], "cannot read the port line"),

@@ -142,6 +142,17 @@ class Packer:
         return possible
 
 
+def pack_blocks(vacancy: Vacancy, level: int, domain: int, size: int, blocks: int) -> Ints | None:
+    """Several runs of `size` hosts, no two of which share a rack."""
+    rack_of, runs = vacancy.topology.domain_of[RACK], []
+    for _ in range(blocks):
+        if (run := Packer(vacancy, size, None).pack(level, domain)) is None:
+            return None
+        runs.append(run)
+        vacancy = Vacancy(vacancy.room, vacancy.hosts & ~np.isin(rack_of, rack_of[run]))
+    return np.concatenate(runs)
+
+
 def multiples(step: int, most: int) -> int:
     return ((1 << step * (most // step + 1)) - 1) // ((1 << step) - 1)
 

@@ -193,8 +193,8 @@ class Planner:
         cut, needed = self._perfect.tightest_cut(demand, offer)
         most = round_down(offer.fitting_gbps)
         return "gbps", (
-            f"even on an empty fabric the job needs {figure(needed)} Gbit/s on the "
-            f"{self.topology.cut_name(cut)}, where there is "
+            f"even on an empty fabric, the best placement found needs {figure(needed)} Gbit/s "
+            f"on the {self.topology.cut_name(cut)}, where there is "
             f"{figure(self.topology.nominal_gbps[cut])}"
             + (f"; it would fit with gbps={most:.10g}" if most else "")
         )

@@ -13,8 +13,8 @@ import numpy as np
 from interlock_admission.demand import Demand, Pattern
 from interlock_admission.gpus import offer_on, sendable_gbps
 from interlock_admission.guarantee import default_guarantee
-from interlock_admission.layouts import busiest_host
-from interlock_admission.packing import Packer, Vacancy
+from interlock_admission.layouts import busiest_host, layouts
+from interlock_admission.packing import Packer, Vacancy, pack_blocks
 from interlock_admission.pools import Pool
 from interlock_admission.room import Offer, Room
 from interlock_admission.shapes import Headroom, Shape, at_the_ends, shapes
@@ -23,6 +23,7 @@ from interlock_topology.topology import NVLINK, RACK
 
 _DOMAINS_TRIED_PER_LEVEL = 4
 _RATE_BISECTIONS = 5
+_MOST_BLOCKS = 16
 
 
 class Search:
@@ -36,11 +37,16 @@ class Search:
         self._has_chain = any(axis.pattern is Pattern.CHAIN for axis in demand.grid)
         self._tried: dict[bytes, Offer] = {}
         self._best: Offer | None = None
+        self._slowed_in_a_rack: Offer | None = None
+        """A slow NIC in one rack may still be faster than the uplinks between two."""
 
     def run(self) -> Offer | None:
         if not (self._in_one_nvlink_domain() or self._search_all()):
             self._find_highest_rate()
-        return self._best
+        best, slowed = self._best, self._slowed_in_a_rack
+        if best and slowed and (slowed.granted_gbps or 0) >= (best.granted_gbps or 0):
+            return slowed
+        return best
 
     def _in_one_nvlink_domain(self) -> bool:
         """There the job needs no NIC, so the state of the NICs does not matter."""
@@ -82,17 +88,25 @@ class Search:
                         self._pack_within_headroom(vacancy, level, domain, shape, 1.0)
                 if self._found():
                     return True
+            if level > RACK and tried < _DOMAINS_TRIED_PER_LEVEL:
+                self._pack_groups_apart(vacancy, level, domain)
+            if self._found():
+                return True
         return False
 
     def _in_a_rack_with_weak_hosts(self) -> bool:
-        alive = self._open & (self._nic_gbps > 0)
-        if (alive & ~self._strong).any():
-            count = self._pool.count
-            for rack in Vacancy(self._room, alive).holding(RACK, count)[:_DOMAINS_TRIED_PER_LEVEL]:
-                hosts = np.array(self._topology.domain_hosts(RACK, rack))
-                strongest = np.argsort(-self._nic_gbps[hosts] * alive[hosts], kind="stable")[:count]
-                if self._consider(np.sort(hosts[strongest])).in_full:
-                    return True
+        alive, count = self._open & (self._nic_gbps > 0), self._pool.count
+        if not (alive & ~self._strong).any():
+            return False
+        offers = []
+        for rack in Vacancy(self._room, alive).holding(RACK, count)[:_DOMAINS_TRIED_PER_LEVEL]:
+            hosts = np.array(self._topology.domain_hosts(RACK, rack))
+            strongest = np.argsort(-self._nic_gbps[hosts] * alive[hosts], kind="stable")[:count]
+            offers.append(self._consider(np.sort(hosts[strongest])))
+            if self._found():
+                return True
+        startable = (offer for offer in offers if offer.granted_gbps)
+        self._slowed_in_a_rack = min(startable, key=self._room.rank, default=None)
         return False
 
     def _with_weak_hosts(self) -> Iterator[Vacancy]:
@@ -141,6 +155,16 @@ class Search:
             if self._consider(hosts[shape.layout.position]).share >= share:
                 return True
         return False
+
+    def _pack_groups_apart(self, vacancy: Vacancy, level: int, domain: int) -> None:
+        """Gives each block of whole groups racks of its own, though that takes more racks."""
+        pool = self._pool
+        for layout in layouts(self._demand.grid, pool.count, pool.kind.gpus_each):
+            for size in layout.blocks[-1:]:
+                if pool.count <= size * _MOST_BLOCKS:
+                    hosts = pack_blocks(vacancy, level, domain, size, pool.count // size)
+                    if hosts is not None:
+                        self._consider(hosts[layout.position])
 
     def _consider(self, hosts: Ints) -> Offer:
         offer = self._offer(hosts)

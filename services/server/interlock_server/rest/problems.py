@@ -12,6 +12,7 @@ from interlock import api
 from interlock_control.commands import Refusal, Why
 from interlock_server.leader import Unavailable
 from interlock_server.store import StoreError
+from interlock_topology.names import quoted
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -26,7 +27,7 @@ _STATUS = {
     Why.UNKNOWN_TENANT: 422,
     Why.UNSATISFIABLE: 422,
 }
-_HTTP_CODES = {404: "not_found", 405: "method_not_allowed"}
+_NO_ROUTE = {404: "not_found", 405: "method_not_allowed"}
 
 
 class Problem(Exception):
@@ -63,7 +64,7 @@ def too_large(limit: int) -> Problem:
     return Problem(413, "too_large", f"the body is larger than the limit of {limit // 2**20} MiB")
 
 
-def _as_problem(error: Exception) -> Problem:
+def _as_problem(request: Request, error: Exception) -> Problem:
     match error:
         case Problem():
             return error
@@ -80,15 +81,17 @@ def _as_problem(error: Exception) -> Problem:
             return unavailable("the database does not answer")
         case ClientDisconnect():
             return Problem(400, "http_error", "the body was cut short")
+        case HTTPException(status_code=status) if status in _NO_ROUTE:
+            detail = f"there is no route {request.method} {quoted(request.scope['path'])}"
+            return Problem(status, _NO_ROUTE[status], detail, error.headers)
         case HTTPException(status_code=status):
-            code = _HTTP_CODES.get(status, "http_error")
-            return Problem(status, code, error.detail, error.headers)
+            return Problem(status, "http_error", error.detail, error.headers)
     return Problem(500, "internal", "the server failed; its log has the cause")
 
 
 def install(app: FastAPI) -> None:
     async def answer(request: Request, error: Exception) -> Response:
-        return _as_problem(error).response()
+        return _as_problem(request, error).response()
 
     for kind in (
         *(Problem, Refusal, RequestValidationError, Unavailable),

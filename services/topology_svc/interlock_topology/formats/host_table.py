@@ -3,10 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from interlock_topology.errors import InputError
 from interlock_topology.fabric import MAX_HOSTS, MAX_TIER, Host
+from interlock_topology.formats import hostlist
 from interlock_topology.formats.numbers import parse_count
 from interlock_topology.formats.reading import Assumed, Assumptions, Notes, Reading
 from interlock_topology.formats.table import Table, find_table, heading_key
@@ -35,6 +36,8 @@ _TIER_HEADING = re.compile(
 )
 _MISSING = frozenset(("", "-", "n/a", "#n/a", "null", "none"))
 
+_TOO_MANY = f"a fabric may have at most {MAX_HOSTS:,} hosts"
+
 _Row = tuple[int, list[str]]
 
 
@@ -60,30 +63,37 @@ def read(text: str, assumptions: Assumptions) -> Reading:
     for row in table.rows():
         rows.append(row)
         if len(rows) > MAX_HOSTS:
-            raise InputError(f"line {row[0]}: a fabric may have at most {MAX_HOSTS:,} hosts")
+            raise InputError(f"line {row[0]}: {_TOO_MANY}")
     if not rows:
         raise InputError(f"there are no hosts below the header on line {table.header_line}")
     columns = _columns(table, rows, notes)
 
-    hosts, paths = [], []
+    hosts: list[TreeHost] = []
+    paths = []
     seen: dict[str, _Row] = {}
     repeats = []
     for line, cells in rows:
+        rest = [cell.casefold() for column, cell in enumerate(cells) if column != columns.host]
         try:
             host, path = _read_row(table, columns, cells, notes)
+            for name in hostlist.expand(host.name) if "[" in host.name else [host.name]:
+                first_line, first = seen.get(name.casefold(), (None, rest))
+                if first != rest:
+                    raise InputError(f"{quoted(name)} differs from line {first_line}")
+                if first_line is None:
+                    seen[name.casefold()] = line, rest
+                    hosts.append(TreeHost(replace(host, name=name), line))
+                    paths.append(path)
+                else:
+                    repeats.append(str(line))
+            if len(hosts) + len(repeats) > MAX_HOSTS:
+                raise InputError(_TOO_MANY)
         except InputError as error:
             raise error.at(f"line {line}") from None
-        folded = [cell.casefold() for cell in cells]
-        first_line, first = seen.setdefault(host.name.casefold(), (line, folded))
-        if first_line == line:
-            hosts.append(TreeHost(host, line))
-            paths.append(path)
-        elif first == folded:
-            repeats.append(str(line))
-        else:
-            raise InputError(f"line {line}: {quoted(host.name)} differs from line {first_line}")
     if repeats:
-        notes.warnings.append(f"repeated rows were skipped, on lines {some(repeats)}")
+        notes.warnings.append(
+            f"repeated rows were skipped, on lines {some(list(dict.fromkeys(repeats)))}"
+        )
     switches = _switches(hosts, paths)
     found = {"hosts": len(hosts), "switches": len(switches)}
     return notes.finish("csv", build_tree(hosts, switches, notes), found)
@@ -141,6 +151,12 @@ def _tier_columns(
     chosen = list(ranks) or [column for column in others if keys[column] not in _HOST]
     # Where the headings do not tell, the column with more names is the lower tier.
     variety = {column: len({cells[column].casefold() for _, cells in rows}) for column in chosen}
+    if not ranks and (unique := [column for column in chosen if variety[column] == len(rows)]):
+        raise InputError(
+            f"line {table.header_line}: no heading is a known tier, such as leaf or spine, and no "
+            f"two rows share a {quoted(table.headings[unique[0]])}; if this is a table of hosts, "
+            "name its switch columns with --tiers"
+        )
     return sorted(chosen, key=lambda column: (ranks.get(column, 0), -variety[column]))
 
 
