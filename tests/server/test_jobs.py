@@ -27,7 +27,7 @@ def test_a_job_is_admitted_queued_and_released(serve):
         "gbps": 80,
         "ceiling_gbps": 80,
         "enforcement": "accounted",
-        "lane": None,
+        "lane": {"index": 0, "dscp": 0},
         "slice": None,
         "reason": None,
     }

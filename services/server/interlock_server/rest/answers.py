@@ -14,6 +14,7 @@ from interlock_topology.fabric import Host
 from interlock_topology.topology import RACK
 
 _HOLDERS_LISTED = 100
+_ONLY_LANE = api.Lane(index=0, dscp=0)  # the class that NCCL uses unless it is told otherwise
 
 
 def job(caller: Caller, record: Job, reason: Reason | None) -> api.Job:
@@ -31,6 +32,7 @@ def job(caller: Caller, record: Job, reason: Reason | None) -> api.Job:
         wanted_gbps=grant.wanted_gbps if grant else gbps,
         ceiling_gbps=gbps if record.state is JobState.ADMITTED else None,
         enforcement="accounted",
+        lane=_ONLY_LANE if grant else None,
         reason=_reason(reason, caller.tenant) if reason else None,
         submitted_at=record.submitted_at,
         admitted_at=record.admitted_at,
