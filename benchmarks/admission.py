@@ -5,7 +5,8 @@ The baseline picks hosts by free GPUs alone: a best fit over racks, with no look
 
 import random
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
+from dataclasses import replace
 
 import click
 import numpy as np
@@ -14,7 +15,7 @@ import interlock_control as control
 from interlock_admission.demand import Demand, Dimension
 from interlock_admission.queue import QueueRules
 from interlock_admission.tenants import Tenant
-from interlock_control.commands import Release, Submit
+from interlock_control.commands import Release, ReplaceFabric, Submit
 from interlock_control.records import Records, Request, StoredFabric
 from interlock_control.state import State
 from interlock_topology.generate import PRESETS, generate
@@ -35,7 +36,7 @@ def submit(state, job_id, demand, queue=False):
 
 def release(state, job_id):
     control.apply(state, Release(job_id), 0)
-    return sum(1 for _ in control.settle(state, 0))
+    list(control.settle(state, 0))
 
 
 def fill(state, rng):
@@ -92,11 +93,33 @@ def main(preset, seeds):
         plain = np.median(baseline[hosts, outcome])
         print(f"{hosts:5}  {outcome:9}  {len(own):7}  {p50:6.2f}  {p99:6.2f}  {plain:15.2f}")
 
-    too_many = int(state.planner.ledger.free_gpus.sum()) // 8 + 64
-    for number in range(10_000):
-        submit(state, f"wait{number}", Demand(8 * too_many, gbps=1, max_slowdown=number), True)
-    ms, tried = timed(release, state, next(iter(state.live)))
-    print(f"A release with {tried:,} different jobs waiting for GPUs: {ms:.0f} ms")
+    slowest_cases(state)
+
+
+def slowest_cases(state):
+    """Each of these holds other commands up for as long as it takes."""
+    hosts = len(state.planner.topology.hosts)
+    sizes = {"tp": 8, "ep": hosts // 8, "dp": 4, "pp": 2}
+    grid = tuple(Dimension(*pair) for pair in sizes.items())
+    ms, _ = timed(submit, state, "never", Demand(8 * hosts, parallelism=grid, gbps=399))
+    print(f"Refusing a job of four dimensions on every host: {ms:.0f} ms")
+    ms, _ = timed(control.apply, state, ReplaceFabric(state.records.fabric), 0)
+    print(f"Booking {len(state.live)} running jobs on a new fabric: {ms:.0f} ms")
+
+    running = list(state.live)
+    free = int(state.planner.ledger.free_gpus.sum()) // 8
+    for what, count, demand in (
+        ("bandwidth", 50, Demand(8 * min(free, 512), profile="all_to_all")),
+        ("gpus", 10_000, Demand(8 * (free + 512))),
+    ):
+        for number in range(count):
+            gbps = 400 - number / 1000
+            assert submit(state, f"{what}{number}", replace(demand, gbps=gbps), True)
+        codes = Counter(str(reason.code) for reason in state.queue.reasons.values())
+        ms, _ = timed(release, state, submit(state, f"small-{what}", Demand(1)).job.id)
+        print(f"A release, with these different jobs waiting, {dict(codes)}: {ms:.0f} ms")
+        for job_id in state.live.keys() - set(running):
+            control.apply(state, Release(job_id), 0)
 
 
 main()

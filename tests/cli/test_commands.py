@@ -74,14 +74,23 @@ def test_tenants_tokens_hosts_links_and_fabric(server, cli, tmp_path):
     assert applied.stdout == "The fabric now has 3 hosts and 12 GPUs.\n"
 
 
-def test_the_client_waits_keeps_the_lease_and_outlasts_a_restart(server):
+@pytest.mark.parametrize("trial", ["a lease", "a restart"])
+def test_the_clients_wait_outlasts(server, trial):
+    def make_room():
+        (server.restart() if trial == "a restart" else server).release("running")
+
     with Client(retry_s=60) as client:
         client.submit(JobRequest(id="running", tenant="a", gpus=32))
-        client.submit(JobRequest(id="waiting", tenant="a", gpus=8, lease_s=2))
-        later = threading.Timer(2.5, lambda: server.restart().release("running"))
+        lease_s = 3 if trial == "a lease" else None
+        client.submit(JobRequest(id="waiting", tenant="a", gpus=8, lease_s=lease_s))
+        later = threading.Timer((lease_s or 0) + 0.5, make_room)
         later.start()
         assert client.wait("waiting").state == "admitted"
         later.join()
+
+
+def test_the_clients_errors(server):
+    with Client() as client:
         with pytest.raises(Refused) as refusal:
             client.submit(JobRequest(id="x", tenant="a", gpus=8, within="row"))
         assert (refusal.value.status, refusal.value.code) == (422, "unsatisfiable")

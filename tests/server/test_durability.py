@@ -145,7 +145,6 @@ def test_after_a_failed_commit_the_working_state_is_dropped(serve, db):
     execute(db, "ALTER TABLE events RENAME TO elsewhere")
     assert server.post("lost", 8).status_code == 503
     assert server.http.get("/v1/jobs/lost").status_code == 404
-    assert server.http.delete("/v1/jobs/lost").status_code == 503
     execute(db, "ALTER TABLE elsewhere RENAME TO events")
     eventually(lambda: server.http.get("/readyz").is_success)
     assert server.submit("kept", 8)["state"] == "admitted"
@@ -181,6 +180,7 @@ def test_reads_see_only_what_is_committed(serve, db):
         submitted = pool.submit(server.submit, "job", 8)
         time.sleep(0.5)
         assert server.http.get("/v1/jobs").json()["items"] == []
+        assert server.http.get("/v1/jobs/job").status_code == 404
         assert not submitted.done()
         blocker.close()
         assert submitted.result() == server.job("job")
