@@ -118,7 +118,7 @@ def test_the_client_imports_nothing_of_the_server():
         ("fabric generate", "give a preset"),
         ("fabric generate --shape 9999,9999", "the limit is 262,144"),
         ("fabric generate --shape 4,4 --oversubscription 1,7", "its top tier has no uplinks"),
-        ("replay --fabric fabric.json --trace fabric.json", "the GPUs (num_gpu, or AllocTRES)"),
+        ("replay --fabric fabric.json --trace fabric.json", "no column has the submission"),
         ("replay --fabric fabric.json --trace x --policy blind", "interlock"),
         ("serve --http 127.0.0.1:0", "has no fabric yet; give --fabric"),
         ("serve --http 7400", "--http must be HOST:PORT"),
