@@ -88,6 +88,7 @@ class Leader:
 
     async def run(self) -> None:
         """Until `stop`, or until another server takes over."""
+        last_failure = ""
         while self.status in (Status.READY, Status.RELOADING):
             batch: list[_Pending] = []
             try:
@@ -102,12 +103,12 @@ class Leader:
                 self._give_up(Status.DEPOSED, batch)
             except Exception as error:
                 # The working state may be ahead of the database, or half changed.
-                first_failure = self.status is Status.READY
+                was_ready = self.status is Status.READY
                 self._give_up(Status.RELOADING, batch)
-                if first_failure:
+                if was_ready or str(error) != last_failure:
                     log.error("%s", error, exc_info=not isinstance(error, StoreError))
-                else:
-                    await asyncio.sleep(_RELOAD_PAUSE_S)
+                last_failure = str(error)
+                await asyncio.sleep(0 if was_ready else _RELOAD_PAUSE_S)
 
     def stop(self) -> None:
         self._give_up(Status.STOPPED, [])
