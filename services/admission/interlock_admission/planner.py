@@ -16,7 +16,7 @@ from interlock_admission.pools import Pools
 from interlock_admission.reasons import Code, Reason, figure, round_down
 from interlock_admission.room import Offer, Room
 from interlock_admission.traffic import ABSENT
-from interlock_topology.arrays import Bools
+from interlock_topology.arrays import Bools, Ints
 from interlock_topology.capacity import Capacity
 from interlock_topology.topology import Topology
 
@@ -98,7 +98,7 @@ class Planner:
         if limit == 0:
             return kept
         try:
-            found = self._least_busy(demand, idle)
+            found = self._least_busy(demand, idle, busy)
         except Unsatisfiable:
             return None
         return found if found and (limit is None or busy[found.hosts].sum() < limit) else kept
@@ -164,15 +164,14 @@ class Planner:
             return None
         return _startable(offer_on(demand, earlier.hosts, counts, room))
 
-    def _least_busy(self, demand: Demand, idle: Room) -> Offer | None:
+    def _least_busy(self, demand: Demand, idle: Room, busy: Ints) -> Offer | None:
         """Searches among ever more hosts, taken in order of the GPUs in use on them."""
         if demand.hosts:
             return _startable(self._best(demand, idle))
         pools = self._pools.for_demand(demand)
         usable = np.flatnonzero(np.any([pool.kind.hosts for pool in pools], axis=0) & ~self._held)
-        busy = (self.topology.gpus - self.ledger.free_gpus)[usable]
-        by_use = usable[np.argsort(busy, kind="stable")]
-        count = max(min(pool.count for pool in pools), int(np.count_nonzero(busy == 0)))
+        by_use = usable[np.argsort(busy[usable], kind="stable")]
+        count = max(min(pool.count for pool in pools), int(np.count_nonzero(busy[usable] == 0)))
         step = 1
         while True:
             free = idle.free_gpus.copy()

@@ -81,8 +81,7 @@ class Search:
         ):
             for round_ in shapes(self._demand, self._pool, vacancy, level, domain):
                 if tried < _DOMAINS_TRIED_PER_LEVEL:
-                    for shape in round_:
-                        self._pack(vacancy, level, domain, shape)
+                    self._pack(vacancy, level, domain, round_)
                 for shape in round_:
                     if not self._found():
                         self._pack_within_headroom(vacancy, level, domain, shape, 1.0)
@@ -135,11 +134,15 @@ class Search:
             )
             low, high = (share, high) if reached else (low, share)
 
-    def _pack(self, vacancy: Vacancy, level: int, domain: int, shape: Shape) -> None:
+    def _pack(self, vacancy: Vacancy, level: int, domain: int, round_: list[Shape]) -> None:
         """As tightly as the free hosts allow, whatever the cuts have left."""
-        packer = Packer(vacancy, self._pool.count, None if shape.is_free else shape.allowed)
-        if (hosts := packer.pack(level, domain)) is not None:
-            self._consider(hosts[shape.layout.position])
+        packed: dict[tuple[int, int], Ints | None] = {}  # the rank order plays no part in it
+        for shape in round_:
+            if (key := (shape.rack_multiple, shape.nvlink_sizes)) not in packed:
+                packer = Packer(vacancy, self._pool.count, None if shape.is_free else shape.allowed)
+                packed[key] = packer.pack(level, domain)
+            if (hosts := packed[key]) is not None:
+                self._consider(hosts[shape.layout.position])
 
     def _pack_within_headroom(
         self, vacancy: Vacancy, level: int, domain: int, shape: Shape, share: float

@@ -16,6 +16,8 @@ from interlock_topology.names import quoted
 
 @dataclass(frozen=True, slots=True)
 class Decision:
+    """The answer to a submission. Other commands are answered from the stored records."""
+
     job: Job
     reason: Reason | None = None
     created: bool = False
@@ -26,7 +28,8 @@ def submit(edit: Edit, command: Submit) -> Decision:
     if known := state.records.jobs.get(request.id):
         if known.request != request:
             raise Refusal(Why.ID_TAKEN, f"another request has the id {quoted(request.id)}", "id")
-        return _as_it_stands(state, known)
+        waiting = known.state is JobState.QUEUED
+        return Decision(known, state.queue.reasons.get(known.waiter.line) if waiting else None)
     _check_tenant(state, request)
     job = Job(request, state.next_sequence, JobState.QUEUED, edit.now)
     verdict = _judge(state, job, edit.now)
@@ -49,23 +52,20 @@ def submit(edit: Edit, command: Submit) -> Decision:
     return Decision(job, verdict, created=True)
 
 
-def renew(edit: Edit, command: Renew) -> Decision:
-    state = edit.state
-    job = find_job(state.records, command.job, command.tenant)
+def renew(edit: Edit, command: Renew) -> None:
+    job = find_job(edit.state.records, command.job, command.tenant)
     if job.state is JobState.RELEASED:
         raise Refusal(Why.WRONG_STATE, f"job {job.id} was released: {job.release_cause}")
     if command.candidates not in (None, job.waiter.line.demand.candidates):
         job = _replace_candidates(edit, job, replace(job, candidates=command.candidates))
     if job.request.lease_s:
-        job = edit.write_job(renewed(job, edit.now))
-    return _as_it_stands(state, job)
+        edit.write_job(renewed(job, edit.now))
 
 
-def release(edit: Edit, command: Release) -> Decision:
+def release(edit: Edit, command: Release) -> None:
     job = find_job(edit.state.records, command.job, command.tenant)
     if job.state is not JobState.RELEASED:
-        job = _end(edit, job, "released" if job.grant else "withdrawn")
-    return Decision(job)
+        _end(edit, job, "released" if job.grant else "withdrawn")
 
 
 def expire_leases(edit: Edit, command: Tick) -> None:
@@ -84,11 +84,6 @@ def find_job(records: Records, job_id: str, tenant: str | None) -> Job:
     if job is None or tenant not in (None, job.tenant):
         raise Refusal(Why.NOT_FOUND, f"there is no job {quoted(job_id)}")
     return job
-
-
-def _as_it_stands(state: State, job: Job) -> Decision:
-    waiting = job.state is JobState.QUEUED
-    return Decision(job, state.queue.reasons.get(job.waiter.line) if waiting else None)
 
 
 def _check_tenant(state: State, request: Request) -> None:
@@ -137,7 +132,7 @@ def _replace_candidates(edit: Edit, old: Job, new: Job) -> Job:
     return edit.write_job(new)
 
 
-def _end(edit: Edit, job: Job, cause: str) -> Job:
+def _end(edit: Edit, job: Job, cause: str) -> None:
     state = edit.state
     if job.grant:
         state.planner.ledger.swap(remove=[job.id])
@@ -152,4 +147,4 @@ def _end(edit: Edit, job: Job, cause: str) -> Job:
         release_cause=cause,
         lease_expires_at=None,
     )
-    return edit.write_job(ended)
+    edit.write_job(ended)

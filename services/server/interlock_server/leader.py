@@ -12,7 +12,7 @@ from enum import Enum
 
 import interlock_control as control
 from interlock_admission.queue import QueueRules
-from interlock_control.commands import Command, Tick
+from interlock_control.commands import Command, ReplaceFabric, Tick
 from interlock_control.dispatch import waits_for_queue
 from interlock_control.jobs import Decision
 from interlock_control.records import Changes, Records, StoredFabric
@@ -67,10 +67,12 @@ class Leader:
         """Wall time that never jumps, so that setting the clock ends no lease."""
         return time.monotonic() + self._clock_offset
 
-    async def start(self, first_fabric: StoredFabric | None, commands: list[Command]) -> None:
-        """Takes the database over, and applies `commands` before any waiting job is placed."""
+    async def start(self, new_fabric: StoredFabric | None) -> None:
+        """Takes the database over, and applies `new_fabric` before any waiting job is placed."""
         await self.store.take_over()
-        await self._restore(await self.store.load(), first_fabric, commands)
+        # Refusing a file that drops busy hosts would keep the whole service down.
+        commands: list[Command] = [ReplaceFabric(new_fabric, force=True)] if new_fabric else []
+        await self._restore(await self.store.load(), new_fabric, commands)
 
     async def execute(self, command: Command) -> Decision | None:
         """Returns once the result is committed. Raises the command's Refusal, or Unavailable."""

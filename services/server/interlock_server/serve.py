@@ -11,7 +11,7 @@ from contextlib import AsyncExitStack
 
 import uvicorn
 
-from interlock_control.commands import AddToken, Command, ReplaceFabric
+from interlock_control.commands import AddToken
 from interlock_control.records import Role, StoredFabric
 from interlock_server import fabrics, tokens
 from interlock_server.leader import Leader, Unavailable
@@ -84,10 +84,7 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
         web = _WebServer(settings, leader)
         await store.migrate()
         gc.disable()  # loading makes millions of objects, and collecting among them is wasted
-        fabric = await _changed_fabric(settings, store)
-        # Refusing a file that drops busy hosts would keep the whole service down.
-        commands: list[Command] = [ReplaceFabric(fabric, force=True)] if fabric else []
-        await leader.start(fabric, commands)
+        await leader.start(await _changed_fabric(settings, store))
         running = asyncio.create_task(leader.run())
         stack.push_async_callback(asyncio.wait, [running])
         stack.callback(leader.stop)

@@ -24,8 +24,8 @@ def some(names: Sequence[str], most: int = 4, total: int | None = None) -> str:
     return ", ".join(names[:most]) + (f" and {rest:,} more" if rest else "")
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun if count == 1 else noun + 's'}"
 
 
 class UniqueNames:

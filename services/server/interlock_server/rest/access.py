@@ -27,6 +27,10 @@ class Caller:
     def sees(self, tenant: str) -> bool:
         return self.tenant in (None, tenant)
 
+    def require_tenant(self, tenant: str) -> None:
+        if not self.sees(tenant):
+            raise forbidden(f"this token is for tenant {self.tenant} only")
+
     def is_revoked(self) -> bool:
         return self.token_id is not None and self.token_id not in self.leader.view.records.tokens
 

@@ -8,7 +8,7 @@ from fastapi.responses import StreamingResponse
 
 from interlock import api
 from interlock_server.rest import answers
-from interlock_server.rest.access import Anyone, Caller, forbidden
+from interlock_server.rest.access import Anyone, Caller
 from interlock_server.rest.parameters import Limit, Wait
 from interlock_server.store import StoreError
 from interlock_server.watch import ANY_EVENT
@@ -57,8 +57,8 @@ async def stream_events(
 
 
 def _tenant(caller: Caller, asked: str | None) -> str | None:
-    if asked is not None and not caller.sees(asked):
-        raise forbidden(f"this token is for tenant {caller.tenant} only")
+    if asked is not None:
+        caller.require_tenant(asked)
     return asked or caller.tenant
 
 

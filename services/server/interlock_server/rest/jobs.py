@@ -27,8 +27,7 @@ async def submit_job(
     caller: Submitter, request: api.JobRequest, response: Response, dry_run: bool = False
 ) -> api.Job:
     """Admits the job or queues it. Sending the same request again is safe."""
-    if not caller.sees(request.tenant):
-        raise forbidden(f"this token is for tenant {caller.tenant} only")
+    caller.require_tenant(request.tenant)
     if request.adopt and caller.role is Role.TENANT:
         raise forbidden("adopt: only schedulers and admins may")
     decision = await caller.leader.execute(Submit(from_wire(request), dry_run, actor=caller.actor))

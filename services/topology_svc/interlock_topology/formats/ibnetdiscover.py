@@ -78,10 +78,9 @@ def _adapters(dump: Dump) -> dict[str, _Adapter]:
     for node_id, node in dump.nodes.items():
         if node.kind == "switch":
             continue
-        if node.kind == "rt" or _NO_HOST_NAME.search(node.description):
-            adapters[node_id] = _Adapter(None, "hca", bool(_AGGREGATION.search(node.description)))
-        elif _AGGREGATION.search(node.description):
-            adapters[node_id] = _Adapter(None, "hca", True)
+        aggregation = bool(_AGGREGATION.search(node.description))
+        if aggregation or node.kind == "rt" or _NO_HOST_NAME.search(node.description):
+            adapters[node_id] = _Adapter(None, "hca", aggregation)
         else:
             host, *device = node.description.split()
             adapters[node_id] = _Adapter(host.replace("/", "_"), " ".join(device) or "hca", False)

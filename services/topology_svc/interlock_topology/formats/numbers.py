@@ -35,8 +35,6 @@ def is_number(cell: str) -> bool:
 
 def parse_number(cell: str, mark: str | None = None) -> float:
     """`mark` settles what 1,234 and 1.234 mean."""
-    if cell.isascii() and cell.isdigit() and len(cell) < 18:
-        return float(cell)
     readings = _readings(cell)
     if not readings:
         raise InputError(f"{quoted(cell)} is not a number")
@@ -57,6 +55,8 @@ def parse_count(cell: str, mark: str | None = None) -> int:
 
 
 def _readings(cell: str) -> dict[str, float]:
+    if cell.isascii() and cell.isdigit():
+        return dict.fromkeys(_STYLES, float(cell))
     if _SPACED.fullmatch(cell):
         cell = cell.translate(_SPACES)
     return {
