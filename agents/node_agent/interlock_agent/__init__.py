@@ -1,0 +1,1 @@
+"""The node agent: it reports a host's NICs, and holds its lanes to their ceilings."""

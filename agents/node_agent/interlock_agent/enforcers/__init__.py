@@ -1,0 +1,1 @@
+"""The ways to hold a lane to its ceiling, behind one interface."""

@@ -1,0 +1,14 @@
+"""Where one of the fabric's NICs is on this host."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Port:
+    nic: str
+    """Its name in the fabric. Several ports may make up one NIC."""
+    device: str | None
+    """Under /sys/class/infiniband. None for a plain network interface."""
+    number: int
+    netdev: str | None
+    infiniband: bool

@@ -1,0 +1,14 @@
+version: v2
+lint:
+  use:
+    - STANDARD
+    - COMMENT_ENUM
+    - COMMENT_MESSAGE
+    - COMMENT_RPC
+    - COMMENT_SERVICE
+  except:
+    # A file's path is its Python module's, and `interlock` is the client's name there.
+    - PACKAGE_DIRECTORY_MATCH
+breaking:
+  use:
+    - FILE

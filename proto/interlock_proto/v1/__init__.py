@@ -1,0 +1,1 @@
+"""Version 1. Fields and calls may be added, and none is ever changed or removed."""
