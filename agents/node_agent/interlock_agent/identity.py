@@ -1,0 +1,53 @@
+"""The key and certificates with which a host proves its name."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from interlock_agent.files import host_folder, write_atomically
+
+_FILE = "identity.json"  # one file, so that a renewal never pairs a new key with an old certificate
+
+
+class UnreadableIdentity(Exception):
+    """The message is for the operator."""
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Each is PEM."""
+
+    key: bytes = field(repr=False)
+    certificate: bytes
+    authority: bytes
+
+
+def default_state_dir() -> Path:
+    if os.geteuid() == 0:
+        return Path("/var/lib/interlock")
+    base = Path(os.environ.get("XDG_STATE_HOME", ""))
+    return (base if base.is_absolute() else Path.home() / ".local" / "state") / "interlock"
+
+
+def save_identity(state_dir: Path, host: str, identity: Identity) -> Path:
+    """Returns the file that it wrote."""
+    path = host_folder(state_dir, host) / _FILE
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    parts = {name: pem.decode() for name, pem in vars(identity).items()}
+    write_atomically(path, json.dumps({"format": 1, **parts}, indent=2).encode())
+    return path
+
+
+def load_identity(state_dir: Path, host: str) -> Identity | None:
+    """None if the host has none. Raises UnreadableIdentity if it has one that is of no use."""
+    path = host_folder(state_dir, host) / _FILE
+    try:
+        parts = json.loads(path.read_bytes())
+        return Identity(*(parts[name].encode() for name in ("key", "certificate", "authority")))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise UnreadableIdentity(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise UnreadableIdentity(f"{path} is damaged; run `interlock enrol` again") from None
