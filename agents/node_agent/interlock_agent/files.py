@@ -19,6 +19,14 @@ def host_folder(state_dir: Path, host: str) -> Path:
     return state_dir / "hosts" / name
 
 
+def host_folders(state_dir: Path) -> list[Path]:
+    """Raises OSError if they cannot be listed."""
+    try:
+        return sorted(path for path in (state_dir / "hosts").iterdir() if path.is_dir())
+    except FileNotFoundError:
+        return []
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """Whole or not at all, for its owner's eyes only, and on disk when this returns."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")

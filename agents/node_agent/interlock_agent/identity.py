@@ -5,13 +5,14 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from interlock_agent.errors import CannotRun
 from interlock_agent.files import host_folder, write_atomically
 
 _FILE = "identity.json"  # one file, so that a renewal never pairs a new key with an old certificate
 
 
-class UnreadableIdentity(Exception):
-    """The message is for the operator."""
+class UnreadableIdentity(CannotRun):
+    """A host has an identity, but it is of no use."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def save_identity(state_dir: Path, host: str, identity: Identity) -> Path:
 
 
 def load_identity(state_dir: Path, host: str) -> Identity | None:
-    """None if the host has none. Raises UnreadableIdentity if it has one that is of no use."""
+    """None if the host has none. Raises UnreadableIdentity."""
     path = host_folder(state_dir, host) / _FILE
     try:
         parts = json.loads(path.read_bytes())

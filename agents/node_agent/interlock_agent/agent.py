@@ -1,0 +1,195 @@
+"""Keeps a node in step with the server: connects, follows each push, and reports."""
+
+import asyncio
+import math
+import random
+import re
+import time
+from functools import partial
+
+from grpc import StatusCode
+
+from interlock_agent.dialling import Dialler
+from interlock_agent.errors import CannotRun
+from interlock_agent.hardware import Survey
+from interlock_agent.node import Node, Status
+from interlock_agent.orders import GRACE_S
+from interlock_agent.outbox import clipped
+from interlock_agent.stream import Ending, Stream
+from interlock_agent.waiting import Alarm, Caller, Inline
+from interlock_proto import terms
+from interlock_proto.v1 import agent_pb2 as wire
+
+FIRST_RETRY_S = 0.2
+LONGEST_RETRY_S = 5.0
+SLOW_RETRY_S = 20.0
+"""After an ending that only an operator can mend."""
+
+_SURVEY_WITHIN_S = 0.5
+_REVIEW_EVERY_S = terms.FULL_REPORT_EVERY_S - _SURVEY_WITHIN_S - 0.1
+_REFUSALS = (StatusCode.NOT_FOUND, StatusCode.UNAUTHENTICATED, StatusCode.PERMISSION_DENIED)
+
+
+class Observer:
+    """Hears of an agent's progress. This one ignores it."""
+
+    def connected(self) -> None:
+        """The server has accepted a stream."""
+
+    def disconnected(self, why: str) -> None:
+        """Called again only if the cause changes."""
+
+    def stepped(self, status: Status) -> None:
+        """Called for each sample, so it must be quick."""
+
+
+class Agent:
+    def __init__(
+        self,
+        host: str,
+        dialler: Dialler,
+        node: Node,
+        observer: Observer | None = None,
+        *,
+        device: Caller | None = None,
+        surveyor: Caller | None = None,
+    ) -> None:
+        """`device` makes every call to the node, and `surveyor` the slow reads beside them."""
+        self._host = host
+        self._dialler = dialler
+        self._node = node
+        self._observer = observer or Observer()
+        self._device = device or Inline()
+        self._surveyor = surveyor
+        self._orders = node.first_orders
+        self._stream: Stream | None = None
+        self._pushes_before_stream = 0
+        self._step_alarm, self._review_alarm = Alarm(), Alarm()
+        self._review_pause_s = _REVIEW_EVERY_S
+        self._woken = False
+        self._expected: dict[str, float] = {}
+        self._late_survey: asyncio.Task[Survey] | None = None
+
+    async def run(self) -> None:
+        """Until it is cancelled. Raises CannotRun if the server will not have this host."""
+        self._step_alarm.ring()
+        if self._orders.desired.jobs:
+            self._review_alarm.ring()
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._keep_stepping())
+                tasks.create_task(self._keep_reviewing())
+                tasks.create_task(self._keep_connected())
+        except* CannotRun as refusals:
+            raise refusals.exceptions[0] from None
+        finally:
+            self._step_alarm.set(math.inf)
+            self._review_alarm.set(math.inf)
+
+    def wake(self) -> None:
+        """For hardware that is not polled: something has changed."""
+        self._woken = True
+        self._step_alarm.ring()
+
+    def announce(self, job: str, operation: str, size_bytes: int, starts_in_s: float = 0) -> bool:
+        """A job is about to communicate. Returns False if there is no such job here.
+
+        Of the intents that have not been sent, only each job's latest is kept.
+        """
+        if not (0 <= starts_in_s <= terms.MAX_INTENT_LEAD_S and 0 <= size_bytes < 2**63):
+            raise ValueError(
+                f"an intent has a size in bytes, and starts within {terms.MAX_INTENT_LEAD_S:g} s"
+            )
+        if all(known.id != job for known in self._orders.desired.jobs):
+            return False
+        self._expected[job] = max(self._expected.get(job, 0), time.monotonic() + starts_in_s)
+        if self._stream and self._stream.outbox:
+            self._stream.outbox.intents[job] = wire.CollectiveIntent(
+                job=job,
+                operation=clipped(operation),
+                size_bytes=size_bytes,
+                starts_in_s=starts_in_s,
+            )
+        self._step_alarm.ring()
+        return True
+
+    async def _keep_stepping(self) -> None:
+        while True:
+            await self._step_alarm.wait()
+            step = partial(self._node.step, self._orders, self._expected, woken=self._woken)
+            self._expected, self._woken = {}, False
+            self._publish(await self._device.call(step))
+
+    async def _keep_reviewing(self) -> None:
+        while True:
+            await self._review_alarm.wait()
+            self._review_alarm.set(time.monotonic() + self._review_pause_s)
+            self._review_pause_s = _REVIEW_EVERY_S
+            survey = await self._survey()
+            self._publish(*await self._device.call(partial(self._node.review, survey)))
+
+    async def _survey(self) -> Survey:
+        ports = await self._device.call(lambda: self._node.ports)
+        survey = partial(self._node.hardware.survey, ports)
+        if self._surveyor is None:
+            return survey()
+        # Reading a hung process or device can block for good, and reports must go on.
+        task = self._late_survey or asyncio.create_task(self._surveyor.call(survey))
+        await asyncio.wait([task], timeout=_SURVEY_WITHIN_S)
+        self._late_survey = None if task.done() else task
+        return task.result() if task.done() else Survey()
+
+    def _publish(self, status: Status, figures: wire.Report | None = None) -> None:
+        self._step_alarm.set(status.next_step_at)
+        self._observer.stepped(status)
+        if self._stream and status.orders.pushes > self._pushes_before_stream:
+            if self._stream.outbox is None:
+                # Agents that connect together must not go on reporting together.
+                self._review_pause_s = random.uniform(0.1, 1) * _REVIEW_EVERY_S
+                self._review_alarm.ring()
+            self._stream.tell(status, figures)
+
+    def _on_push(self, push: wire.DesiredState) -> None:
+        if self._orders.pushes == self._pushes_before_stream:
+            self._observer.connected()
+        self._orders = self._orders.after(push, time.monotonic())
+        self._step_alarm.ring()
+
+    async def _keep_connected(self) -> None:
+        backoff, last_cause = FIRST_RETRY_S, None
+        while True:
+            ending, lasted_s = await self._connect_once()
+            if ending.code in _REFUSALS and not self._orders.pushes:
+                raise CannotRun(f"the server refused host {self._host!r}: {ending.message}")
+            cause = gist(ending.message)
+            if lasted_s is not None or cause != last_cause:
+                self._observer.disconnected(ending.message)
+            last_cause = cause
+            if lasted_s is not None and lasted_s > LONGEST_RETRY_S:
+                backoff = FIRST_RETRY_S
+            # ABORTED means that another agent has this host's name. They must not fight over it.
+            is_slow = ending.code in (*_REFUSALS, StatusCode.ABORTED)
+            await asyncio.sleep(random.uniform(0.5, 1) * (SLOW_RETRY_S if is_slow else backoff))
+            backoff = min(2 * backoff, LONGEST_RETRY_S)
+
+    async def _connect_once(self) -> tuple[Ending, float | None]:
+        """And for how long the stream was up, if it ever was."""
+        stream = self._stream = Stream(self._on_push)
+        self._pushes_before_stream = self._orders.pushes
+        try:
+            ending = await stream.run(self._dialler, self._host, self._node.enforcer.name)
+        except CannotRun as error:
+            ending = Ending(StatusCode.UNAUTHENTICATED, str(error))
+        finally:
+            self._stream = None
+        if stream.accepted_at is None:
+            return ending, None
+        now = time.monotonic()
+        self._orders = self._orders.running_out(now if ending.code is None else now + GRACE_S)
+        self._step_alarm.ring()
+        return ending, now - stream.accepted_at
+
+
+def gist(message: str) -> str:
+    """Without its figures, which differ each time that one condition is described."""
+    return re.sub(r"[0-9.]+", "", message)

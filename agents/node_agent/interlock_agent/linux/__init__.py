@@ -1,0 +1,1 @@
+"""Reads a real host: sysfs, ethtool statistics, queue pairs and processes."""

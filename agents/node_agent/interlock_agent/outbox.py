@@ -1,0 +1,118 @@
+"""What one stream has yet to be told. It holds the latest state, and never a queue of samples."""
+
+from collections import defaultdict
+
+from interlock_agent.activity import JobState
+from interlock_agent.enforcers.interface import Held, Result
+from interlock_agent.hardware import Link
+from interlock_agent.holding import Results
+from interlock_agent.node import Status
+from interlock_proto import terms
+from interlock_proto.v1 import agent_pb2 as wire
+
+_ENFORCEMENT = {
+    Held.ACCOUNTED: wire.ENFORCEMENT_ACCOUNTED,
+    Held.WEIGHTED: wire.ENFORCEMENT_WEIGHTED,
+    Held.CEILING: wire.ENFORCEMENT_CEILING,
+}
+_ROOM_BYTES = terms.MAX_MESSAGE_BYTES - 1024  # less the envelope
+
+
+class Outbox:
+    def __init__(self, status: Status) -> None:
+        self.status = status
+        self.figures: wire.Report | None = None
+        """If there are any, the next report is a full one."""
+        self.intents: dict[str, wire.CollectiveIntent] = {}
+        """The latest of each job."""
+        self._answered: tuple[int, Results] | None = None
+        self._has_reported = False
+        self._links: dict[str, Link] = {}
+        self._jobs: dict[str, JobState] = {}
+
+    @property
+    def has_news(self) -> bool:
+        return self._owes_answer() or self._owes_report()
+
+    def take(self) -> list[wire.ConnectRequest]:
+        messages = []
+        if self._owes_answer():
+            self._answered = self.status.orders.pushes, self.status.results
+            messages.append(wire.ConnectRequest(answer=_answer(self.status)))
+        if self._owes_report():
+            report = self._report()
+            if report.full or report.links or report.jobs or report.intents:
+                messages.append(wire.ConnectRequest(report=report))
+        return messages
+
+    def _owes_answer(self) -> bool:
+        return self._answered != (self.status.orders.pushes, self.status.results)
+
+    def _owes_report(self) -> bool:
+        if self.figures is not None:
+            return True
+        has_changed = self.status.links != self._links or self.status.jobs != self._jobs
+        return self._has_reported and (has_changed or bool(self.intents))
+
+    def _report(self) -> wire.Report:
+        report, links, jobs = self.figures or wire.Report(), self.status.links, self.status.jobs
+        for nic, link in links.items():
+            if report.full or link != self._links.get(nic):
+                report.links.add(nic=nic, gbps=link.gbps, state=clipped(link.state))
+        for job, state in jobs.items():
+            if report.full or state != self._jobs.get(job):
+                report.jobs.add(id=job, activity=state.activity, running=state.running)
+        report.intents.extend(intent for job, intent in self.intents.items() if job in jobs)
+        if report.full:
+            _shed_detail(report)
+        self.figures, self.intents, self._has_reported = None, {}, True
+        self._links, self._jobs = dict(links), dict(jobs)
+        return report
+
+
+def clipped(text: str, most_bytes: int = terms.MAX_TEXT_BYTES) -> str:
+    encoded = text.encode(errors="replace")
+    if len(encoded) > most_bytes:
+        encoded = encoded[: most_bytes - 3] + b"..."
+    return encoded.decode(errors="ignore")
+
+
+def first_problem(results: Results) -> str:
+    """And how many more there are. Empty if there is none."""
+    problems = [(place, result.problem) for place, result in results.items() if result.problem]
+    if not problems:
+        return ""
+    (nic, lane), problem = problems[0]
+    more = f" and {len(problems) - 1} more" if problems[1:] else ""
+    return f"lane {lane} on {nic}{more}: {problem}"
+
+
+def _answer(status: Status) -> wire.Answer:
+    orders = status.orders
+    answer = wire.Answer(
+        version=wire.Version(**orders.latest._asdict()),
+        error=clipped(orders.refusal or first_problem(status.results)),
+        in_use=orders.desired.push.version if orders.desired.version else None,
+    )
+    alike: defaultdict[tuple[int, Result], list[str]] = defaultdict(list)
+    for (nic, lane), result in status.results.items():
+        alike[lane, result].append(nic)
+    for (lane, result), nics in alike.items():
+        room = min(terms.MAX_TEXT_BYTES, _ROOM_BYTES // 2 // len(alike))
+        answer.results.add(
+            nics=nics,
+            lane=lane,
+            enforcement=_ENFORCEMENT[result.held],
+            ceiling_gbps=result.ceiling_gbps,
+            problem=clipped(result.problem, room),
+        )
+    return answer
+
+
+def _shed_detail(report: wire.Report) -> None:
+    """A message over the limit would end the stream, so what matters least is left out."""
+    for detail in ("owners", "counters", "priorities"):
+        if report.ByteSize() <= _ROOM_BYTES:
+            return
+        for nic in report.nics:
+            nic.ClearField(detail)

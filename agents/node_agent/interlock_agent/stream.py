@@ -1,0 +1,109 @@
+"""One stream to the server, from its registration to its end."""
+
+import asyncio
+import contextlib
+import functools
+import importlib.metadata
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import grpc
+
+from interlock_agent.dialling import Dialler
+from interlock_agent.node import Status
+from interlock_agent.outbox import Outbox
+from interlock_agent.waiting import Alarm
+from interlock_proto import terms
+from interlock_proto.v1 import agent_pb2 as wire
+from interlock_proto.v1.agent_pb2_grpc import AgentServiceStub
+
+_MESSAGE_GAP_S = 2.5 / terms.MAX_MESSAGES_PER_S
+_BURST_S = 10 * _MESSAGE_GAP_S
+
+_Call = grpc.aio.StreamStreamCall[wire.ConnectRequest, wire.ConnectResponse]
+
+
+class Ending(NamedTuple):
+    code: grpc.StatusCode | None
+    """None if the server fell silent."""
+    message: str
+
+
+class Stream:
+    def __init__(self, on_push: Callable[[wire.DesiredState], None]) -> None:
+        self.outbox: Outbox | None = None
+        """None until the host has been set by this stream's first push."""
+        self.accepted_at: float | None = None
+        self._on_push = on_push
+        self._news = Alarm()
+        self._sequence = 0
+
+    def tell(self, status: Status, figures: wire.Report | None = None) -> None:
+        outbox = self.outbox = self.outbox or Outbox(status)
+        outbox.status = status
+        outbox.figures = figures or outbox.figures
+        if outbox.has_news:
+            self._news.ring()
+
+    async def run(self, dialler: Dialler, host: str, enforcer: str) -> Ending:
+        register = wire.Register(host=host, agent_version=_version(), enforcer=enforcer)
+        channel, metadata = dialler.open(host)
+        async with channel:
+            call = AgentServiceStub(channel).Connect(metadata=metadata)
+            sender = asyncio.create_task(self._send(call, register))
+            try:
+                return await self._receive(call)
+            finally:
+                call.cancel()
+                sender.cancel()
+                await asyncio.wait([sender])
+                if not sender.cancelled():
+                    sender.result()
+
+    async def _receive(self, call: _Call) -> Ending:
+        loop = asyncio.get_running_loop()
+        try:
+            async with asyncio.timeout(terms.REGISTER_WITHIN_S) as silence:
+                async for response in call:
+                    silence.reschedule(loop.time() + terms.SILENCE_S)
+                    if response.HasField("desired"):
+                        self.accepted_at = self.accepted_at or loop.time()
+                        self._on_push(response.desired)
+        except TimeoutError:
+            return Ending(None, "it does not answer")
+        except grpc.aio.AioRpcError as error:
+            return Ending(error.code(), error.details() or error.code().name)
+        except asyncio.CancelledError:
+            if _is_being_cancelled():
+                raise
+        return Ending(grpc.StatusCode.UNAVAILABLE, "it ended the stream")
+
+    async def _send(self, call: _Call, register: wire.Register) -> None:
+        # When the stream breaks, the reader learns why.
+        with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
+            await self._write(call, wire.ConnectRequest(register=register))
+            free_at = 0.0
+            while True:
+                await self._news.wait()
+                for message in self.outbox.take() if self.outbox else ():
+                    await self._write(call, message)
+                    free_at = max(free_at, time.monotonic() - _BURST_S) + _MESSAGE_GAP_S
+                if (pause := free_at - time.monotonic()) > 0:
+                    await asyncio.sleep(pause)
+
+    async def _write(self, call: _Call, message: wire.ConnectRequest) -> None:
+        self._sequence += 1
+        message.sequence, message.clock_s = self._sequence, time.monotonic()
+        await call.write(message)
+
+
+def _is_being_cancelled() -> bool:
+    """gRPC also raises CancelledError for a call that it has itself given up."""
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+@functools.cache
+def _version() -> str:
+    return importlib.metadata.version("interlock")
