@@ -1,0 +1,66 @@
+"""An emulated host, behind the agent's hardware interface."""
+
+from collections.abc import Mapping, Sequence
+
+from interlock_agent.agent import Agent
+from interlock_agent.desired import Job
+from interlock_agent.hardware import Details, Link, NoSuchNic, Priority, Survey, Traffic
+from interlock_agent.port import Port
+from interlock_emulator.nics import EmulatedNic
+from interlock_emulator.workload import Mode, Workload
+
+
+class EmulatedHost:
+    needs_polling = False
+
+    def __init__(self, nics: Mapping[str, float], workload: Workload) -> None:
+        self.nics = {name: EmulatedNic(name, gbps) for name, gbps in nics.items()}
+        self.agent: Agent | None = None
+        self.jobs: Sequence[Job] = ()
+        self._workload = workload
+
+    def wake_agent(self) -> None:
+        if self.agent:
+            self.agent.wake()
+
+    def find_ports(self, nic: str) -> tuple[Port, ...]:
+        if nic not in self.nics:
+            raise NoSuchNic("the emulator's fabric file does not have this NIC")
+        return self.nics[nic].ports
+
+    def link(self, port: Port, nominal_gbps: float) -> Link:
+        gbps = self.nics[port.nic].gbps
+        return Link(gbps, "ACTIVE" if gbps else "DOWN")
+
+    def traffic(self, port: Port) -> Traffic:
+        sent = self.nics[port.nic].bytes_in_all()
+        return Traffic(sent, received=sent)  # as in a collective
+
+    def priorities(self, port: Port) -> Mapping[int, Priority]:
+        return {}
+
+    def expect_jobs(self, jobs: Sequence[Job]) -> None:
+        before, after = {job.id for job in self.jobs}, {job.id for job in jobs}
+        for job in before - after:
+            self._workload.leave(job, self._on_phase)
+        for job in after - before:
+            self._workload.join(job, self._on_phase)
+        self.jobs = jobs
+        self._set_senders()
+
+    def survey(self, ports: Sequence[Port]) -> Survey:
+        errors = ((port, self.nics[port.nic].errors) for port in ports)
+        return Survey(
+            {port: Details(counters) for port, counters in errors if counters},
+            {job.id: self._workload.mode(job.id) is not Mode.ENDED for job in self.jobs},
+        )
+
+    def _on_phase(self) -> None:
+        self._set_senders()
+        self.wake_agent()
+
+    def _set_senders(self) -> None:
+        busy = [job for job in self.jobs if self._workload.mode(job.id) is Mode.BUSY]
+        for name, nic in self.nics.items():
+            nic.busy_dscps = frozenset(job.lane.dscp for job in busy if name in job.nics)
+            nic.retune()

@@ -1,0 +1,154 @@
+"""The line language in which faults are injected."""
+
+import asyncio
+import itertools
+import logging
+import math
+import re
+import shlex
+from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
+
+from interlock_agent.waiting import Worker
+from interlock_emulator.fleet import Emulator
+from interlock_emulator.workload import Mode
+from interlock_proto import terms
+from interlock_topology.errors import InputError
+from interlock_topology.names import quoted, some
+
+COMMANDS = {
+    "link": "HOST NIC GBPS|down|up",
+    "errors": "HOST NIC COUNTER COUNT",
+    "stray": "HOST NIC GBPS",
+    "busy": "JOB",
+    "idle": "JOB",
+    "end": "JOB",
+    "announce": "JOB SECONDS",
+    "stop": "HOST",
+    "start": "HOST",
+    "wait": "SECONDS",
+    "quit": "",
+}
+
+_COUNTER_NAME = re.compile(r"\w{1,64}", re.ASCII)
+_LARGEST = 1e12
+
+Step = Callable[[], Coroutine[None, None, None] | None]
+
+log = logging.getLogger("interlock.emulator")
+
+
+class Quit(Exception):
+    """The script has asked the emulator to stop."""
+
+
+def parse(text: str, emulator: Emulator) -> list[Step]:
+    """Raises InputError for the first line that is wrong."""
+    lines = enumerate(text.split("\n"), start=1)
+    return [step for number, line in lines if (step := _parse_line(line, number, emulator))]
+
+
+async def play(steps: Sequence[Step]) -> None:
+    for step in steps:
+        if waiting := step():
+            await waiting
+
+
+async def play_live(read_line: Callable[[], bytes], emulator: Emulator) -> None:
+    """Each line as it comes, until there are no more. A wrong one is reported and passed over."""
+    reader = Worker("script")
+    for number in itertools.count(1):
+        if not (line := await reader.call(read_line)):
+            return
+        try:
+            step = _parse_line(line.decode("utf-8-sig", errors="replace"), number, emulator)
+        except InputError as error:
+            log.error("%s", error)
+        else:
+            await play([step] if step else [])
+
+
+def _parse_line(line: str, number: int, emulator: Emulator) -> Step | None:
+    try:
+        words = shlex.split(line, comments=True)
+    except ValueError:
+        raise InputError(f"line {number}: a quotation is not closed") from None
+    try:
+        return _step(words[0].lower(), words[1:], emulator) if words else None
+    except InputError as error:
+        raise error.at(f"line {number}") from None
+
+
+def _step(command: str, words: Sequence[str], emulator: Emulator) -> Step:
+    match command, *words:
+        case "link", host, nic, rate:
+            nominal = _nominal_gbps(emulator, host, nic)
+            gbps = {"up": nominal, "down": 0.0}.get(rate.lower())
+            if gbps is None:
+                gbps = _number(rate, "a link's rate, if not up or down,", nominal)
+            return partial(emulator.set_link, host, nic, gbps)
+        case "stray", host, nic, rate:
+            gbps = _number(rate, "the rate", _nominal_gbps(emulator, host, nic))
+            return partial(emulator.set_stray, host, nic, gbps)
+        case "errors", host, nic, counter, count:
+            _nominal_gbps(emulator, host, nic)
+            if not _COUNTER_NAME.fullmatch(counter):
+                raise InputError(f"{quoted(counter)} is not a counter's name, as symbol_error is")
+            if not (rise := _number(count, "the count", _LARGEST)).is_integer():
+                raise InputError(f"the count must be whole, not {quoted(count)}")
+            return partial(emulator.add_errors, host, nic, counter, int(rise))
+        case (("busy" | "idle" | "end"), job):
+            return partial(_force, emulator, job, Mode(command))
+        case "announce", job, seconds:
+            lead_s = _number(seconds, "the seconds until it starts", terms.MAX_INTENT_LEAD_S)
+            return partial(_announce, emulator, job, lead_s)
+        case "stop", host:
+            return partial(emulator.stop, _known(emulator, host))
+        case "start", host:
+            return partial(emulator.start, _known(emulator, host))
+        case "wait", seconds:
+            return partial(asyncio.sleep, _number(seconds, "the seconds", _LARGEST))
+        case ("quit",):
+            return _quit
+    if command in COMMANDS:
+        raise InputError(f"expected `{f'{command} {COMMANDS[command]}'.strip()}`")
+    raise InputError(f"there is no command {quoted(command)}; there are {', '.join(COMMANDS)}")
+
+
+def _force(emulator: Emulator, job: str, mode: Mode) -> None:
+    if job not in emulator.workload:
+        log.warning("no host has the job %s; this holds from when it appears", quoted(job))
+    emulator.workload.force(job, mode)
+
+
+def _announce(emulator: Emulator, job: str, lead_s: float) -> None:
+    if job not in emulator.workload:
+        log.warning("no host has the job %s, so nothing is announced", quoted(job))
+    emulator.announce(job, lead_s)
+
+
+def _quit() -> None:
+    raise Quit
+
+
+def _known(emulator: Emulator, host: str) -> str:
+    if host not in emulator.hosts:
+        raise InputError(f"there is no GPU host {quoted(host)}, only {some(list(emulator.hosts))}")
+    return host
+
+
+def _nominal_gbps(emulator: Emulator, host: str, nic: str) -> float:
+    nics = emulator.hosts[_known(emulator, host)].nics
+    if nic not in nics:
+        raise InputError(f"{host} has no NIC {quoted(nic)}; it has {some(list(nics)) or 'none'}")
+    return nics[nic].nominal_gbps
+
+
+def _number(text: str, what: str, most: float) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 <= number <= most:
+        raise InputError(f"{what} must be a number from 0 to {most:g}, not {quoted(text)}")
+    return number

@@ -1,0 +1,97 @@
+"""interlock emulate"""
+
+import gc
+import io
+import logging
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from interlock_agent.daemon import run_until_signalled
+from interlock_agent.errors import CannotRun
+from interlock_cli.agent import dialler_for, dialling_options, start_log
+from interlock_cli.local import with_assumptions
+from interlock_cli.options import duration
+from interlock_cli.output import refusing
+from interlock_emulator import script
+from interlock_emulator.fleet import Emulator, gpu_hosts
+from interlock_emulator.workload import Phases
+from interlock_topology.errors import InputError
+from interlock_topology.formats import Assumptions, read_fabric
+from interlock_topology.formats.text import read_text
+
+_SHORTEST_PHASE_S, _LONGEST_PHASE_S = 0.1, 1e9
+_SCRIPT_HELP = "\b\nA script's lines:\n" + "\n".join(
+    f"  {command} {arguments}" for command, arguments in script.COMMANDS.items()
+)
+
+
+def phases(text: str) -> Phases:
+    times = [duration(part) for part in text.split(",")]
+    if len(times) != 2 or not _SHORTEST_PHASE_S <= min(times) <= max(times) <= _LONGEST_PHASE_S:
+        raise ValueError(f"{text!r} is not two times of at least {_SHORTEST_PHASE_S} s, as in 30,5")
+    return Phases(*times)
+
+
+@click.command(epilog=_SCRIPT_HELP)
+@dialling_options
+@click.option("--fabric", type=click.Path(path_type=Path), required=True, help="The server's.")
+@click.option(
+    "--phases",
+    "cycle",
+    type=phases,
+    metavar="BUSY,IDLE",
+    help="The times for which jobs send and pause in turn. By default they always send.",
+)
+@click.option(
+    "--script",
+    "script_file",
+    metavar="FILE",
+    help="Faults to inject once all are connected. `-` reads standard input as it comes.",
+)
+@with_assumptions
+def emulate(
+    server: str | None,
+    no_auth: bool,
+    state_dir: Path,
+    fabric: Path,
+    cycle: Phases | None,
+    script_file: str | None,
+    assumptions: Assumptions,
+) -> None:
+    """Run the node agent over emulated NICs, for every GPU host of a fabric."""
+    start_log()
+    logging.getLogger("interlock.agent").setLevel(logging.ERROR)  # or each host would say it
+    dialler = dialler_for(server, state_dir, no_auth)
+    with refusing(CannotRun, InputError):
+        emulator = Emulator(dialler, gpu_hosts(read_fabric(fabric, assumptions).fabric), cycle)
+        is_live = script_file == "-"
+        steps = _read_script(Path(script_file), emulator) if script_file and not is_live else []
+        run_until_signalled(_run(emulator, steps, is_live))
+
+
+def _read_script(path: Path, emulator: Emulator) -> list[script.Step]:
+    try:
+        return script.parse(read_text(path), emulator)
+    except InputError as error:
+        raise error.at(str(path)) from None
+
+
+async def _run(emulator: Emulator, steps: Sequence[script.Step], is_live: bool) -> None:
+    async with emulator:
+        await emulator.all_connected()
+        gc.freeze()  # or each full collection would stall every host
+        try:
+            await script.play(steps)
+            if is_live:
+                # Unbuffered, since a thread that waits on a buffer holds a lock that exit needs.
+                await script.play_live(_standard_input().readline, emulator)
+        except script.Quit:
+            return
+        await emulator.run_on()
+
+
+def _standard_input() -> io.FileIO:
+    return io.FileIO(sys.stdin.fileno(), closefd=False)
