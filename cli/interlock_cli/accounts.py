@@ -64,7 +64,9 @@ def token() -> None:
 
 @token.command()
 @click.option(
-    "--role", required=True, type=click.Choice(["admin", "scheduler", "tenant", "viewer"])
+    "--role",
+    required=True,
+    type=click.Choice(["admin", "scheduler", "tenant", "viewer", "enroller"]),
 )
 @click.option("--tenant", help="Confine it to one tenant's jobs.")
 @click.option("--label", help="A note of what it is for.")

@@ -3,7 +3,8 @@
 import click
 
 from interlock import Client, Host, Link
-from interlock_cli.output import moment, print_fields, print_json, rate
+from interlock.api import Nic
+from interlock_cli.output import moment, print_fields, print_json, print_table, rate
 from interlock_cli.remote import remote
 
 _owner_option = click.option(
@@ -13,7 +14,7 @@ _owner_option = click.option(
 
 @click.group()
 def host() -> None:
-    """Show a host, and place or lift holds on it."""
+    """Show a host and its agent, and place or lift holds on it."""
 
 
 @host.command("show")
@@ -22,6 +23,57 @@ def host() -> None:
 def show_host(client: Client, name: str, as_json: bool) -> None:
     """Show a host and its holds."""
     _print_host(client.host(name), as_json)
+
+
+@host.command()
+@click.argument("name")
+@remote
+def agent(client: Client, name: str, as_json: bool) -> None:
+    """Show what a host's agent sees and holds. --json has every counter."""
+    answer = client.agent(name)
+    if as_json:
+        print_json(answer.model_dump())
+        return
+    print_fields(
+        [
+            ("Agent", f"{answer.version}, with the enforcer {answer.enforcer}"),
+            ("Connected", moment(answer.connected_at)),
+            ("Reported", moment(answer.reported_at)),
+            ("Problem", answer.error),
+        ]
+    )
+    click.echo()
+    print_table(
+        ("NIC", "STATE", "GBIT/S", "SENT", "PEAK", "PCIE", "QPS", "COUNTERS THAT ROSE"),
+        map(_nic_row, answer.nics),
+    )
+    if lanes := [(nic.nic, lane) for nic in answer.nics for lane in nic.lanes]:
+        click.echo()
+        print_table(
+            ("NIC", "DSCP", "JOBS", "GUARANTEE", "CEILING", "HELD", "ENFORCEMENT", "PROBLEM"),
+            (
+                (
+                    *(nic, lane.dscp, ",".join(lane.jobs)),
+                    *map(rate, (lane.guarantee_gbps, lane.ceiling_gbps, lane.held_gbps)),
+                    *(lane.enforcement, lane.problem),
+                )
+                for nic, lane in lanes
+            ),
+        )
+
+
+def _nic_row(nic: Nic) -> tuple[object, ...]:
+    pcie, sent = nic.pcie, nic.sent
+    slot = pcie and f"{pcie.speed:g}x{pcie.width}"
+    if pcie and (pcie.speed, pcie.width) != (pcie.max_speed, pcie.max_width):
+        slot = f"{slot} of {pcie.max_speed:g}x{pcie.max_width}"
+    return (
+        *(nic.nic, nic.state, rate(nic.gbps)),
+        *((rate(sent.mean_gbps), rate(sent.peak_gbps)) if sent else (None, None)),
+        slot,
+        sum(sum(owner.states.values()) for owner in nic.owners),
+        " ".join(f"{name}={rise}" for name, rise in nic.counters.items() if rise),
+    )
 
 
 @host.command()
@@ -54,6 +106,7 @@ def _print_host(answer: Host, as_json: bool) -> None:
             *((level.capitalize(), name) for level, name in answer.domains.items()),
             ("Labels", ", ".join(f"{key}={value}" for key, value in answer.labels.items())),
             ("Schedulable", "yes" if answer.schedulable else "no"),
+            ("Agent", "connected" if answer.agent_connected else "none"),
             *(("Hold", f"{h.owner}, since {moment(h.since)}: {h.cause}") for h in answer.holds),
         ]
     )
@@ -86,4 +139,6 @@ def _print_link(answer: Link, as_json: bool) -> None:
         print_json(answer.model_dump())
         return
     speed = f"{rate(answer.gbps)} of {rate(answer.nominal_gbps)} Gbit/s"
+    if answer.observed_gbps is not None:
+        speed += f"; its agent's last word was {rate(answer.observed_gbps)}"
     print_fields([("Link", answer.id), ("Joins", f"{answer.a} and {answer.b}"), ("Rate", speed)])

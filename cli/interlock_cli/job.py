@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from interlock import Client, Job, JobRequest
+from interlock_cli.loop import why
 from interlock_cli.options import duration
 from interlock_cli.output import moment, print_fields, print_json, print_table, rate
 from interlock_cli.remote import remote
@@ -147,10 +148,11 @@ def release(client: Client, job_id: str, as_json: bool) -> None:
 
 def print_jobs(jobs: Iterable[Job]) -> None:
     print_table(
-        ("ID", "TENANT", "STATE", "PRIORITY", "GPUS", "GBIT/S", "HOSTS (REASON)"),
+        ("ID", "TENANT", "STATE", "PRIORITY", "GPUS", "GBIT/S", "CEILING", "HOSTS (REASON)"),
         (
             (
                 *(one.id, one.tenant, one.state, one.priority, one.gpus, rate(one.gbps)),
+                rate(one.ceiling_gbps),
                 f"({one.reason.code})" if one.reason else hostlist.compress(one.hosts),
             )
             for one in jobs
@@ -165,6 +167,7 @@ def _print_job(answer: Job, as_json: bool) -> None:
     guarantee = answer.gbps and f"{rate(answer.gbps)} Gbit/s a GPU ({answer.enforcement})"
     if answer.gbps != answer.wanted_gbps:
         guarantee = f"{guarantee}; {rate(answer.wanted_gbps)} after a repair"
+    lane, idle = answer.lane, ", idle" if answer.idle else ""
     indices = [hostlist.compress(map(str, own)) for own in answer.gpu_indices]
     print_fields(
         [
@@ -177,6 +180,12 @@ def _print_job(answer: Job, as_json: bool) -> None:
             ("Hosts", hostlist.compress(answer.hosts)),
             ("GPU indices", indices[0] if len(set(indices)) == 1 else " ".join(indices)),
             ("Guarantee", guarantee),
+            ("Ceiling", answer.ceiling_gbps and f"{rate(answer.ceiling_gbps)} Gbit/s a GPU{idle}"),
+            ("Throttled", why(answer.throttle)),
+            (
+                "Lane",
+                lane and f"{lane.index} (DSCP {lane.dscp}, service level {lane.service_level})",
+            ),
             ("Submitted", moment(answer.submitted_at)),
             ("Admitted", moment(answer.admitted_at)),
             ("Lease ends", moment(answer.lease_expires_at)),

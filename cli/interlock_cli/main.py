@@ -5,12 +5,18 @@ import importlib
 import click
 
 _COMMANDS = {  # name: (module, one line of help)
-    "serve": ("serve", "Run the admission server."),
+    "serve": ("serve", "Run the server."),
+    "agent": ("agent", "Run a host's node agent, or clear what it has set."),
+    "enrol": ("enrol", "Get a host the identity that its agent needs."),
+    "emulate": ("emulate", "Run an emulated agent for every host of a fabric."),
     "fabric": ("fabric", "Read, convert, generate and apply fabric files."),
     "job": ("job", "Submit, list, show and release jobs."),
     "tenant": ("accounts", "Set and list tenants."),
     "token": ("accounts", "Create, list and revoke tokens."),
-    "host": ("inventory", "Show a host, and place or lift holds on it."),
+    "reservation": ("reservation", "Keep bandwidth on a domain's uplinks for a tenant."),
+    "lanes": ("lanes", "Set and show the site's traffic classes."),
+    "loop": ("loop", "See who is throttled, try a drain, or freeze the ceilings."),
+    "host": ("inventory", "Show a host and its agent, and place or lift holds on it."),
     "link": ("inventory", "Show or set a link's current rate."),
     "events": ("events", "Print the audit trail, or follow it."),
     "replay": ("replay", "Run a job trace through admission, in simulated time."),

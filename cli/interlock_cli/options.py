@@ -2,7 +2,9 @@
 
 import math
 import re
+import time
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 Function = Callable[..., Any]
@@ -24,6 +26,17 @@ def duration(text: str) -> float:
     if not (match := _DURATION.fullmatch(str(text).strip())):
         raise ValueError(f"{text!r} is not a time such as 90, 30m, 2h or 1d")
     return float(match[1]) * _SECONDS[match[2].lower()]
+
+
+def instant(text: str) -> float:
+    """Only ISO 8601 and `+2h`, since 01/02 is a different day in different countries."""
+    text = str(text).strip()
+    try:
+        if text.startswith("+"):
+            return time.time() + duration(text[1:])
+        return datetime.fromisoformat(text.upper().replace("/", "-")).timestamp()
+    except (ValueError, OverflowError, OSError):
+        raise ValueError(f"{text!r} is not a time such as '2027-01-09 08:00' or +2h") from None
 
 
 def positive(text: str) -> float:

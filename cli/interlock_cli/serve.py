@@ -27,7 +27,8 @@ _FILE = click.Path(path_type=Path)
     help="Or postgresql://user@host/database. Also INTERLOCK_DB.",
 )
 @click.option("--http", metavar="HOST:PORT", default="127.0.0.1:7400", show_default=True)
-@click.option("--grpc", metavar="HOST:PORT", help="For node agents; not served in this release.")
+@click.option("--grpc", metavar="HOST:PORT", help="For node agents. By default there is none.")
+@click.option("--grpc-api", metavar="HOST:PORT", help="For gRPC admission with tokens, under TLS.")
 @click.option("--redis", metavar="URL", help="For gateways; not used in this release.")
 @click.option("--no-auth", is_flag=True, help="No tokens. On loopback addresses only.")
 @click.option("--tls-cert", type=_FILE, help="PEM. Needed for any address but loopback.")
@@ -39,6 +40,7 @@ def serve(
     db: str,
     http: str,
     grpc: str | None,
+    grpc_api: str | None,
     redis: str | None,
     no_auth: bool,
     tls_cert: Path | None,
@@ -47,7 +49,7 @@ def serve(
     promote_after: float,
     assumptions: Assumptions,
 ) -> None:
-    """Run the admission server.
+    """Run the server.
 
     The first admin token is INTERLOCK_ADMIN_TOKEN, or is generated and printed once.
     """
@@ -60,6 +62,7 @@ def serve(
             fabric=fabric,
             assumptions=assumptions,
             grpc=Address.parse(grpc, "--grpc") if grpc else None,
+            grpc_api=Address.parse(grpc_api, "--grpc-api") if grpc_api else None,
             redis=redis,
             no_auth=no_auth,
             admin_token=os.environ.get("INTERLOCK_ADMIN_TOKEN", "").strip() or None,

@@ -1,35 +1,51 @@
 """Interlock's Python client. The names in `__all__` are public, and nothing else is."""
 
 from interlock.api import (
+    Agent,
     Dimension,
+    DrainPreview,
     Event,
     FabricSummary,
     Host,
+    HostCertificate,
     Job,
     JobRequest,
+    LaneRequest,
+    LaneTable,
     Link,
+    Loop,
     NewToken,
     Reason,
+    Reservation,
     Tenant,
+    Throttle,
     Token,
 )
 from interlock.client import Client
 from interlock.errors import InterlockError, Refused, Unreachable
 
 __all__ = [
+    "Agent",
     "Client",
     "Dimension",
+    "DrainPreview",
     "Event",
     "FabricSummary",
     "Host",
+    "HostCertificate",
     "InterlockError",
     "Job",
     "JobRequest",
+    "LaneRequest",
+    "LaneTable",
     "Link",
+    "Loop",
     "NewToken",
     "Reason",
     "Refused",
+    "Reservation",
     "Tenant",
+    "Throttle",
     "Token",
     "Unreachable",
 ]

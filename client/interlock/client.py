@@ -122,7 +122,7 @@ class Client:
 
     def create_token(
         self,
-        role: Literal["admin", "scheduler", "tenant", "viewer"],
+        role: Literal["admin", "scheduler", "tenant", "viewer", "enroller"],
         *,
         tenant: str | None = None,
         label: str | None = None,
@@ -154,6 +154,67 @@ class Client:
 
     def set_link(self, link_id: str, *, gbps: float) -> api.Link:
         return self._call(api.Link, "PATCH", _path("links", link_id), api.LinkPatch(gbps=gbps))
+
+    def agent(self, host: str) -> api.Agent:
+        """What the host's agent reports and holds. Refused if none is connected."""
+        return self._call(api.Agent, "GET", _path("hosts", host, "agent"))
+
+    def enrol(self, host: str, *, signing_request: str) -> api.HostCertificate:
+        body = api.EnrolRequest(signing_request=signing_request)
+        return self._call(api.HostCertificate, "POST", _path("hosts", host, "certificate"), body)
+
+    def set_reservation(
+        self,
+        name: str,
+        *,
+        tenant: str,
+        domain: str,
+        gbps: float,
+        level: str | None = None,
+        starts_at: float | None = None,
+        ends_at: float | None = None,
+    ) -> api.Reservation:
+        """Keeps `gbps` of the domain's uplinks for the tenant, or replaces such a reservation."""
+        body = api.ReservationRequest(
+            tenant=tenant,
+            domain=domain,
+            gbps=gbps,
+            level=level,
+            starts_at=starts_at,
+            ends_at=ends_at,
+        )
+        return self._call(api.Reservation, "PUT", _path("reservations", name), body)
+
+    def reservation(self, name: str) -> api.Reservation:
+        return self._call(api.Reservation, "GET", _path("reservations", name))
+
+    def reservations(self) -> list[api.Reservation]:
+        return self._call(api.ReservationList, "GET", "/reservations").items
+
+    def delete_reservation(self, name: str) -> None:
+        self._send("DELETE", _path("reservations", name))
+
+    def lanes(self) -> api.LaneTable:
+        return self._call(api.LaneTable, "GET", "/lanes")
+
+    def set_lanes(
+        self, lanes: Sequence[api.LaneRequest], *, lossless: bool = True, arbitrated: bool = False
+    ) -> api.LaneTable:
+        body = api.LaneTableRequest(lanes=list(lanes), lossless=lossless, arbitrated=arbitrated)
+        return self._call(api.LaneTable, "PUT", "/lanes", body)
+
+    def loop(self) -> api.Loop:
+        return self._call(api.Loop, "GET", "/loop")
+
+    def set_loop(self, *, frozen: bool) -> api.Loop:
+        return self._call(api.Loop, "PATCH", "/loop", api.LoopPatch(frozen=frozen))
+
+    def what_if(
+        self, *, links: Sequence[str] = (), switches: Sequence[str] = ()
+    ) -> api.DrainPreview:
+        """What draining these would do to the running jobs. It changes nothing."""
+        body = api.DrainRequest(links=list(links), switches=list(switches))
+        return self._call(api.DrainPreview, "POST", "/loop/what-if", body)
 
     def fabric(self) -> str:
         """The fabric file, as JSON."""

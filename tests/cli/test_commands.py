@@ -44,9 +44,9 @@ def test_jobs(server, cli):
     timed_out = job("submit x --tenant a --gpus 16 --hosts b[1-2] --timeout 0.1", status=3)
     assert timed_out.stderr == "x waits: some of its hosts are in use: b1\n"
     assert job("list").stdout == (
-        "ID   TENANT  STATE     PRIORITY  GPUS  GBIT/S  HOSTS (REASON)\n"
-        "llm  a       admitted  3         24    100     a[1-2],b1\n"
-        "x    a       queued    3         16    -       (gpus)\n"
+        "ID   TENANT  STATE     PRIORITY  GPUS  GBIT/S  CEILING  HOSTS (REASON)\n"
+        "llm  a       admitted  3         24    100     100      a[1-2],b1\n"
+        "x    a       queued    3         16    -       -        (gpus)\n"
     )
     assert job("release llm").stdout == "llm is released.\n"
     assert json.loads(job("show x --json").stdout) == server.job("x")

@@ -9,24 +9,35 @@ from interlock_server.store.engine import create_engine
 from support.fabrics import racks
 from support.server import ADMIN_TOKEN
 
-EVERYONE = "admin scheduler tenant viewer"
+READERS = "admin scheduler tenant viewer"
 RULES = {
-    "GET /v1/events": EVERYONE,
-    "GET /v1/events/stream": EVERYONE,
-    "GET /v1/fabric": EVERYONE,
+    "GET /v1/events": READERS,
+    "GET /v1/events/stream": READERS,
+    "GET /v1/fabric": READERS,
     "PUT /v1/fabric": "admin",
-    "GET /v1/hosts/{name}": EVERYONE,
+    "GET /v1/hosts/{name}": READERS,
     "PUT /v1/hosts/{name}/holds/{owner}": "admin scheduler",
     "DELETE /v1/hosts/{name}/holds/{owner}": "admin scheduler",
-    "GET /v1/jobs": EVERYONE,
+    "GET /v1/hosts/{name}/agent": "admin scheduler viewer",
+    "POST /v1/hosts/{name}/certificate": "admin enroller",
+    "GET /v1/lanes": READERS,
+    "PUT /v1/lanes": "admin",
+    "GET /v1/loop": READERS,
+    "PATCH /v1/loop": "admin",
+    "POST /v1/loop/what-if": READERS,
+    "GET /v1/reservations": READERS,
+    "GET /v1/reservations/{name}": READERS,
+    "PUT /v1/reservations/{name}": "admin",
+    "DELETE /v1/reservations/{name}": "admin",
+    "GET /v1/jobs": READERS,
     "POST /v1/jobs": "admin scheduler tenant",
-    "GET /v1/jobs/{job_id}": EVERYONE,
+    "GET /v1/jobs/{job_id}": READERS,
     "PATCH /v1/jobs/{job_id}": "admin scheduler tenant",
     "DELETE /v1/jobs/{job_id}": "admin scheduler tenant",
-    "GET /v1/links/{link_id}": EVERYONE,
+    "GET /v1/links/{link_id}": READERS,
     "PATCH /v1/links/{link_id}": "admin",
-    "GET /v1/tenants": EVERYONE,
-    "GET /v1/tenants/{name}": EVERYONE,
+    "GET /v1/tenants": READERS,
+    "GET /v1/tenants/{name}": READERS,
     "PUT /v1/tenants/{name}": "admin",
     "GET /v1/tokens": "admin",
     "POST /v1/tokens": "admin",
@@ -36,7 +47,8 @@ RULES = {
 
 def test_every_route_with_every_role(serve):
     server = serve(auth=True)
-    clients = {r: server.as_role(r, "a" if r == "tenant" else None) for r in EVERYONE.split()}
+    roles = [*READERS.split(), "enroller"]
+    clients = {role: server.as_role(role, "a" if role == "tenant" else None) for role in roles}
     strangers = [server.client(None), server.client("wrong")]
     paths = strangers[0].get("/openapi.json").json()["paths"]
     routes = {f"{method.upper()} {path}" for path in paths for method in paths[path]}

@@ -27,13 +27,15 @@ class Server:
     def __init__(self, folder, db, fabric, *flags, auth=False, env=None, scheme="http"):
         self.port = free_port()
         self.url = f"{scheme}://127.0.0.1:{self.port}"
+        self.grpc = f"127.0.0.1:{free_port()}"
         self.fabric_file = folder / f"fabric-{self.port}.json"
         self.fabric_file.write_text(fabric if isinstance(fabric, str) else json.dumps(fabric))
         self.log_file = folder / f"server-{self.port}.log"
         self.db = db
         self.command = [
             *(*INTERLOCK, "serve", "--fabric", self.fabric_file, "--db", db),
-            *("--http", f"127.0.0.1:{self.port}", *flags, *([] if auth else ["--no-auth"])),
+            *("--http", f"127.0.0.1:{self.port}", "--grpc", self.grpc),
+            *(*flags, *([] if auth else ["--no-auth"])),
         ]
         self.env = {"INTERLOCK_ADMIN_TOKEN": ADMIN_TOKEN} if env is None else env
         self.http = self.client(ADMIN_TOKEN if auth else None)

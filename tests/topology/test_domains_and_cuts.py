@@ -40,7 +40,7 @@ def test_domains_and_capacities_match_the_oracle(seed):
     rates = {name: rng.choice([0, 10]) for name in rng.sample(list(oracle.links), 5)}
     at_once, one_by_one = Capacity(topology, rates), Capacity(topology, {})
     for name, gbps in rates.items():
-        one_by_one.set_link(topology.link_index[name], gbps)
+        one_by_one.set_links({topology.link_index[name]: gbps})
     cuts = {
         oracle.cut(host, nic, level)
         for host in oracle.hosts

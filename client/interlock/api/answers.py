@@ -8,17 +8,17 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 
-class _Answer(BaseModel):
+class Answer(BaseModel):
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
 
-class Holder(_Answer):
+class Holder(Answer):
     job: str
     tenant: str
     gbps: float
 
 
-class Shortfall(_Answer):
+class Shortfall(Answer):
     """The cut that stops the placement which comes closest."""
 
     cut: str
@@ -35,9 +35,11 @@ class Shortfall(_Answer):
     """What the rest hold in all."""
     start_gbps: float
     """The `gbps` with which the job could start now; 0 if there is none."""
+    reserved_gbps: float = 0.0
+    """What other tenants' standing reservations keep from it."""
 
 
-class Reason(_Answer):
+class Reason(Answer):
     code: str
     """`gpus`, `bandwidth`, `locality`, `quota`, `behind` or `fabric`."""
     message: str
@@ -46,17 +48,33 @@ class Reason(_Answer):
     """The job that it waits behind, if the reader may see it."""
 
 
-class Lane(_Answer):
+class Lane(Answer):
     index: int
     dscp: int
+    service_level: int = 0
 
 
-class Slice(_Answer):
+class Throttle(Answer):
+    """Why a running job gets less than its guarantee."""
+
+    code: str
+    """`brownout`, or `broken` when a NIC or cut that it needs is down."""
+    message: str
+    assured_gbps: float
+    """What it can count on, per GPU, without loans."""
+    cut: str
+    links: list[str]
+    """The first 16 of that cut's links that are down or slow."""
+    gave_way_to: list[Holder]
+    """The 16 largest jobs of higher priority there, as far as the reader may see them."""
+
+
+class Slice(Answer):
     links: list[str]
     enforced: bool
 
 
-class Job(_Answer):
+class Job(Answer):
     id: str
     tenant: str
     state: str
@@ -72,8 +90,9 @@ class Job(_Answer):
     wanted_gbps: float | None
     """Above `gbps` while a fault holds the guarantee down."""
     ceiling_gbps: float | None
+    """The allocator's rate now: above `gbps` by a loan, or below it in a brownout."""
     enforcement: str
-    """`accounted`: booked in the ledger, and not held to on the wire."""
+    """`ceiling`, `weighted` (by arbitration only) or `accounted` (not held on the wire)."""
     lane: Lane | None = None
     slice: Slice | None = None
     reason: Reason | None = None
@@ -84,14 +103,17 @@ class Job(_Answer):
     duration_s: float | None = None
     lease_s: float | None = None
     lease_expires_at: float | None = None
+    throttle: Throttle | None = None
+    idle: bool = False
+    """Its NICs are quiet, so others may borrow its bandwidth."""
 
 
-class JobPage(_Answer):
+class JobPage(Answer):
     items: list[Job]
     next_cursor: str | None
 
 
-class Tenant(_Answer):
+class Tenant(Answer):
     name: str
     priority: int
     max_gpus: int | None
@@ -99,17 +121,17 @@ class Tenant(_Answer):
     gpus_in_use: int
 
 
-class TenantList(_Answer):
+class TenantList(Answer):
     items: list[Tenant]
 
 
-class Hold(_Answer):
+class Hold(Answer):
     owner: str
     cause: str
     since: float
 
 
-class Host(_Answer):
+class Host(Answer):
     name: str
     gpus: int
     gpu_type: str | None
@@ -121,15 +143,17 @@ class Host(_Answer):
     agent_connected: bool
 
 
-class Link(_Answer):
+class Link(Answer):
     id: str
     a: str
     b: str
     gbps: float
     nominal_gbps: float
+    observed_gbps: float | None = None
+    """Its agent's word, while that is below nominal."""
 
 
-class FabricSummary(_Answer):
+class FabricSummary(Answer):
     hosts: int
     switches: int
     links: int
@@ -139,7 +163,7 @@ class FabricSummary(_Answer):
     warnings: list[str]
 
 
-class Token(_Answer):
+class Token(Answer):
     id: str
     role: str
     tenant: str | None
@@ -152,11 +176,11 @@ class NewToken(Token):
     """Shown only now."""
 
 
-class TokenList(_Answer):
+class TokenList(Answer):
     items: list[Token]
 
 
-class Event(_Answer):
+class Event(Answer):
     sequence: int
     time: float
     kind: str
@@ -167,13 +191,13 @@ class Event(_Answer):
     details: dict[str, Any]
 
 
-class EventPage(_Answer):
+class EventPage(Answer):
     items: list[Event]
     next_after: int
     """Pass it as `after` to go on from here."""
 
 
-class FieldError(_Answer):
+class FieldError(Answer):
     field: str
     message: str
 
@@ -181,7 +205,7 @@ class FieldError(_Answer):
         return f"{self.field}: {self.message}"
 
 
-class Problem(_Answer):
+class Problem(Answer):
     """RFC 9457."""
 
     type: str = "about:blank"

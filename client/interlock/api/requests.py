@@ -31,18 +31,18 @@ def _name(text: str) -> str:
     return text
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     if not " ".join(text.split()).isprintable():
         raise ValueError("it has a character that cannot be printed")
     return text
 
 
-def _wrong(field: str, message: str) -> PydanticCustomError:
+def wrong(field: str, message: str) -> PydanticCustomError:
     return PydanticCustomError("conflict", "{message}", {"field": field, "message": message})
 
 
 Name = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_name)]
-Text = Annotated[str, Field(max_length=255), AfterValidator(_printable)]
+Text = Annotated[str, Field(max_length=255), AfterValidator(printable)]
 Hosts = Annotated[list[Text], Field(min_length=1, max_length=MAX_LISTED_HOSTS, fail_fast=True)]
 Count = Annotated[int, Field(strict=True, ge=1, le=MAX_GPUS)]
 Priority = Annotated[int, Field(strict=True, ge=0, le=7)]
@@ -50,7 +50,7 @@ Rate = Annotated[float, Field(strict=True, ge=0.001, le=1e6)]
 Seconds = Annotated[float, Field(strict=True, gt=0, le=1e10)]
 
 
-class _Request(BaseModel):
+class Request(BaseModel):
     model_config = ConfigDict(
         extra="forbid", allow_inf_nan=False, frozen=True, use_attribute_docstrings=True
     )
@@ -62,11 +62,11 @@ class _Request(BaseModel):
         if isinstance(data, dict):
             for field, value in (("body", data), *data.items()):
                 if isinstance(value, dict) and len(value) > MAX_KEYS:
-                    raise _wrong(field, f"more than the limit of {MAX_KEYS} keys")
+                    raise wrong(field, f"more than the limit of {MAX_KEYS} keys")
         return data
 
 
-class Dimension(_Request):
+class Dimension(Request):
     """One way in which the ranks are cut into groups."""
 
     name: Name
@@ -78,7 +78,7 @@ class Dimension(_Request):
     """In ranks. A dimension that has one is left out of the product of the sizes."""
 
 
-class JobRequest(_Request):
+class JobRequest(Request):
     id: Name
     tenant: Name
     gpus: Count
@@ -131,17 +131,17 @@ class JobRequest(_Request):
             ("candidates", "hosts"),
         ):
             if getattr(self, first) is not None and getattr(self, second) is not None:
-                raise _wrong(second, f"give {first} or {second}, not both")
+                raise wrong(second, f"give {first} or {second}, not both")
         for field in ("adopt", "reorder"):
             if getattr(self, field) and self.hosts is None:
-                raise _wrong(field, "it needs hosts")
+                raise wrong(field, "it needs hosts")
         if self.adopt and self.reorder:
-            raise _wrong("reorder", "a job that is adopted already runs in its order")
+            raise wrong("reorder", "a job that is adopted already runs in its order")
         for field in ("preemptible", "slice"):
             if getattr(self, field):
-                raise _wrong(field, "this release does not support it")
+                raise wrong(field, "this release does not support it")
         if (each := self.gpus_per_host) and self.gpus > each and self.gpus % each:
-            raise _wrong("gpus", f"{self.gpus} is not a multiple of gpus_per_host, {each}")
+            raise wrong("gpus", f"{self.gpus} is not a multiple of gpus_per_host, {each}")
         if self.parallelism:
             self._check_dimensions(self.parallelism)
         return self
@@ -149,20 +149,20 @@ class JobRequest(_Request):
     def _check_dimensions(self, dimensions: list[Dimension]) -> None:
         product = math.prod(one.size for one in dimensions if one.stride is None)
         if product != self.gpus:
-            raise _wrong("parallelism", f"its sizes multiply to {product}, but gpus is {self.gpus}")
+            raise wrong("parallelism", f"its sizes multiply to {product}, but gpus is {self.gpus}")
         for index, one in enumerate(dimensions):
             if one.stride and self.gpus % (span := one.stride * one.size):
                 message = f"size times stride is {span}, which does not divide gpus, {self.gpus}"
-                raise _wrong(f"parallelism[{index}].stride", message)
+                raise wrong(f"parallelism[{index}].stride", message)
 
 
-class JobPatch(_Request):
+class JobPatch(Request):
     """Any PATCH renews the lease."""
 
     candidates: Hosts | None = None
 
 
-class TenantRequest(_Request):
+class TenantRequest(Request):
     priority: Priority
     """Higher wins."""
     max_gpus: Annotated[int, Field(strict=True, ge=0, le=2**31 - 1)] | None = None
@@ -171,17 +171,17 @@ class TenantRequest(_Request):
     """Per GPU. It limits loans, and never a guarantee."""
 
 
-class HoldRequest(_Request):
-    cause: Annotated[str, Field(min_length=1, max_length=1000), AfterValidator(_printable)]
+class HoldRequest(Request):
+    cause: Annotated[str, Field(min_length=1, max_length=1000), AfterValidator(printable)]
 
 
-class LinkPatch(_Request):
+class LinkPatch(Request):
     gbps: Annotated[float, Field(strict=True, ge=0)]
     """Up to the nominal rate. 0 is down."""
 
 
-class TokenRequest(_Request):
-    role: Literal["admin", "scheduler", "tenant", "viewer"]
+class TokenRequest(Request):
+    role: Literal["admin", "scheduler", "tenant", "viewer", "enroller"]
     tenant: Name | None = None
     """Confines the token to one tenant's jobs."""
     label: Text | None = None
@@ -189,10 +189,15 @@ class TokenRequest(_Request):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.role == "tenant" and self.tenant is None:
-            raise _wrong("tenant", "the role tenant needs one")
-        if self.role == "admin" and self.tenant is not None:
-            raise _wrong("tenant", "an admin cannot be confined to one")
+            raise wrong("tenant", "the role tenant needs one")
+        if self.role in ("admin", "enroller") and self.tenant is not None:
+            raise wrong("tenant", f"an {self.role} cannot be confined to one")
         return self
+
+
+class EnrolRequest(Request):
+    signing_request: Annotated[str, Field(max_length=8192)]
+    """PEM, for an ECDSA key on P-256. All in it but the key is ignored."""
 
 
 def field_errors(errors: Iterable[Mapping[str, Any]]) -> list[FieldError]:

@@ -37,6 +37,7 @@ def short_of_bandwidth(
         holders=tuple(sorted(holders, key=lambda holder: (-holder.gbps, holder.job))),
         wanted_gbps=offer.wanted_gbps,
         start_gbps=round_down(offer.fitting_gbps),
+        reserved_gbps=round(float(room.booked_gbps[cut] - ledger.booked_gbps[cut]), 9),
     )
     return Reason(Code.BANDWIDTH, f"waits for bandwidth on the {shortfall.cut}", shortfall)
 

@@ -41,6 +41,7 @@ def gpu_mask(indices: Iterable[int]) -> int:
 class Ledger:
     def __init__(self, topology: Topology, capacity: Capacity) -> None:
         self._capacity = capacity
+        self._nics = len(topology.nics)
         self._all_gpus = [(1 << gpus) - 1 for gpus in topology.gpus.tolist()]
         self._claims_on_cut = np.zeros(len(topology.cuts), dtype=np.int64)
         self.claims: dict[str, Claim] = {}
@@ -48,6 +49,7 @@ class Ledger:
         self.free_gpus: Ints = topology.gpus.copy()
         self.booked_gbps: Floats = np.zeros(len(topology.cuts))
         self.gpus_by_tenant: Counter[str] = Counter()
+        self.uplinks_by_tenant: dict[str, Floats] = {}  # for the cuts that are not NICs
         self.version = 0
 
     def swap(
@@ -68,8 +70,13 @@ class Ledger:
                 self._add(claim)
             raise
 
-    def headroom(self, cuts: Ints) -> Floats:
-        return self._capacity.cut_gbps[cuts] - self.booked_gbps[cuts]
+    def sharing_nics(self, load: Load) -> set[Claim]:
+        nics = load.cuts[load.cuts < self._nics]
+        if not len(nics := nics[self._claims_on_cut[nics] > 0]):
+            return set()
+        wanted = np.zeros(len(self.booked_gbps), dtype=bool)
+        wanted[nics] = True
+        return {claim for claim in self.claims.values() if wanted[claim.load.cuts].any()}
 
     def on_cut(self, cut: int) -> Iterator[tuple[Claim, float]]:
         """Each claim on the cut, with the Gbit/s that it has there."""
@@ -109,6 +116,13 @@ class Ledger:
             booked = self.booked_gbps[cuts] + sign * claim.gbps * claim.load.per_gbps
             # An empty cut is exactly empty, whatever rounding the sums have gathered.
             self.booked_gbps[cuts] = np.where(self._claims_on_cut[cuts] > 0, booked, 0.0)
+        if not self.gpus_by_tenant[claim.tenant]:
+            self.uplinks_by_tenant.pop(claim.tenant, None)
+        elif len(cuts) and cuts[-1] >= self._nics:
+            if claim.tenant not in self.uplinks_by_tenant:
+                self.uplinks_by_tenant[claim.tenant] = np.zeros(len(self.booked_gbps) - self._nics)
+            uplinks, per_gbps = claim.load.above(self._nics)
+            self.uplinks_by_tenant[claim.tenant][uplinks] += sign * claim.gbps * per_gbps
 
 
 def _masks(claim: Claim) -> Iterator[tuple[int, int]]:

@@ -22,6 +22,11 @@ class Load:
         """The highest rate whose load is within `gbps_on_cuts`, given for each of its cuts."""
         return max(0.0, float((gbps_on_cuts / self.per_gbps).min(initial=np.inf)))
 
+    def above(self, first: int) -> tuple[Ints, Floats]:
+        """Its part on the cuts from `first` up, numbered from there."""
+        index = np.searchsorted(self.cuts, first)
+        return self.cuts[index:] - first, self.per_gbps[index:]
+
     def on(self, cut: int) -> float:
         if not len(self.cuts) or cut > self.cuts[-1]:
             return 0.0

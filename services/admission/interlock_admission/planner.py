@@ -15,6 +15,7 @@ from interlock_admission.placement import place, place_pinned
 from interlock_admission.pools import Pools
 from interlock_admission.reasons import Code, Reason, figure, round_down
 from interlock_admission.room import Offer, Room
+from interlock_admission.standing import Closed, Reservation, Standing
 from interlock_admission.traffic import ABSENT
 from interlock_topology.arrays import Bools, Ints
 from interlock_topology.capacity import Capacity
@@ -23,11 +24,16 @@ from interlock_topology.topology import Topology
 
 class Planner:
     def __init__(
-        self, topology: Topology, link_gbps: Mapping[str, float], held_hosts: Iterable[str]
+        self,
+        topology: Topology,
+        link_gbps: Mapping[str, float],
+        held_hosts: Iterable[str],
+        reservations: Mapping[str, Reservation],
     ) -> None:
         self.topology = topology
         self.capacity = Capacity(topology, link_gbps)
         self.ledger = Ledger(topology, self.capacity)
+        self.standing = Standing(topology, self.ledger, reservations)
         self._pools = Pools(topology)
         self._held: Bools = np.zeros(len(topology.hosts), dtype=bool)
         self._room: Room | None = None
@@ -61,9 +67,9 @@ class Planner:
         if refusal := self._why_never(demand):
             raise Unsatisfiable(*refusal)
 
-    def plan(self, demand: Demand) -> Offer | Reason:
+    def plan(self, demand: Demand, closed: Closed) -> Offer | Reason:
         """An offer that can start now, or why there is none."""
-        room = self._now()
+        room = self._now(closed)
         try:
             offer = self._best(demand, room)
         except Unsatisfiable as never:
@@ -78,20 +84,20 @@ class Planner:
             return Reason(Code.FABRIC, refusal[1])
         return explain.short_of_bandwidth(demand, offer, room, self.ledger, self.capacity)
 
-    def plan_around(self, demand: Demand, earmark: Offer) -> Offer | None:
+    def plan_around(self, demand: Demand, closed: Closed, earmark: Offer) -> Offer | None:
         """An offer that leaves the earmark's hosts and bandwidth alone."""
-        return _startable(self._best(demand, self._now().without(earmark)))
+        return _startable(self._best(demand, self._now(closed).without(earmark)))
 
-    def plan_on(self, demand: Demand, earmark: Offer) -> Offer | None:
+    def plan_on(self, demand: Demand, closed: Closed, earmark: Offer) -> Offer | None:
         """An offer on just the earmark's hosts, which a search from scratch might not find."""
-        return self._offer_on(demand, earmark, self._now())
+        return self._offer_on(demand, earmark, self._now(closed))
 
-    def earmark(self, demand: Demand, previous: Offer | None) -> Offer | None:
-        """Where the job will start once others have ended. None if a hold or fault forbids it.
+    def earmark(self, demand: Demand, closed: Closed, previous: Offer | None) -> Offer | None:
+        """Where the job will start once others have ended. None if that would not be enough.
 
         It moves only to hosts with fewer GPUs in use, so the job's turn must come.
         """
-        idle = self._idle()
+        idle = self._idle(closed)
         busy = self.topology.gpus - self.ledger.free_gpus
         kept = previous and self._offer_on(demand, previous, idle)
         limit = int(busy[kept.hosts].sum()) if kept else None
@@ -106,7 +112,7 @@ class Planner:
     def adopt(self, demand: Demand) -> Offer | Reason:
         """The job is on its hosts already, so only another job on the same GPUs refuses it."""
         pinned = self._pools.pinned(demand)
-        room = replace(self._now(), free_gpus=self.ledger.free_gpus)
+        room = replace(self._now(()), free_gpus=self.ledger.free_gpus)
         offer = place_pinned(demand, pinned, room)
         if offer is None:
             return explain.pinned_hosts_busy(pinned, room, np.zeros_like(self._held))
@@ -126,7 +132,7 @@ class Planner:
         load = job_load(self.topology, demand.grid, hosts, gpu_indices)
         return Claim(owner, tenant, hosts, gpu_indices, load, gbps)
 
-    def _now(self) -> Room:
+    def _now(self, closed: Closed) -> Room:
         """One for as long as no GPU changes hands, so a review counts free hosts only once."""
         if self._room is None or self._room_version != self.ledger.version:
             self._room_version = self.ledger.version
@@ -138,12 +144,15 @@ class Planner:
                 self.ledger.booked_gbps,
                 self.capacity.host_health,
             )
+        if closed:
+            return replace(self._room, booked_gbps=self.standing.booked(closed))
         return self._room
 
-    def _idle(self) -> Room:
-        """With no jobs, but with today's holds and faults."""
+    def _idle(self, closed: Closed) -> Room:
+        """With no jobs, but with today's holds, faults and reservations."""
         return replace(
             self._perfect,
+            booked_gbps=self.standing.booked_when_idle(closed),
             free_gpus=np.where(self._held, 0, self.topology.gpus),
             capacity_gbps=self.capacity.cut_gbps,
             host_health=self.capacity.host_health,

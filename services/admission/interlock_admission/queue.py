@@ -5,6 +5,7 @@ import math
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from interlock_admission.demand import Demand
 from interlock_admission.planner import Planner
 from interlock_admission.reasons import Ahead, Code, Reason
 from interlock_admission.room import Offer
+from interlock_admission.standing import Closed
 from interlock_admission.tenants import Tenant
 
 _ARRIVAL = attrgetter("sequence")
@@ -27,7 +29,10 @@ class QueueRules:
 
 
 class Line(NamedTuple):
-    """Jobs in one line all get the same answer, so only the first is ever tried."""
+    """Jobs in one line get the same answer, so only the first is tried.
+
+    The exception is a later one that would end before a reservation starts.
+    """
 
     tenant: str
     priority: int | None
@@ -40,6 +45,7 @@ class Waiter:
     line: Line
     sequence: int
     since: float
+    duration_s: float | None = None
 
 
 @dataclass
@@ -86,13 +92,14 @@ class Queue:
         kept = older and self._turn(older, now) < self._turn(waiter, now)
         if older and kept and demand.gpus + older.line.demand.gpus > self._quota_left(waiter):
             return _behind(older, "its tenant's quota is kept for a job that has waited longer")
-        verdict = self._planner.plan(demand)
+        closed = self._closed_to(waiter, now)
+        verdict = self._planner.plan(demand, closed)
         first, earmark = protection.first, protection.earmark
         if isinstance(verdict, Reason) or first is None or earmark is None:
             return verdict
         if self._turn(waiter, now) < self._turn(first, now):
             return verdict
-        return self._planner.plan_around(demand, earmark) or _behind(
+        return self._planner.plan_around(demand, closed, earmark) or _behind(
             first, "the hosts or links that it could use are kept for a job that has waited longer"
         )
 
@@ -100,24 +107,37 @@ class Queue:
         """Tries the first job of each line, in turn. The caller books each offer at once."""
         before, self._protection = self._protection, _Protection()
         self.review_at = math.inf
-        turns = [(self._turn(line[0], now), line) for line in self._lines.values()]
+        turns = [(self._turn(line[0], now), line[0]) for line in self._lines.values()]
         heapq.heapify(turns)
         while turns:
-            line = heapq.heappop(turns)[1]
-            waiter = line[0]
+            waiter = heapq.heappop(turns)[1]
+            line, closed = self._lines[waiter.line], self._closed_to(waiter, now)
+            place = bisect_left(line, waiter.sequence, key=_ARRIVAL)
             earmark = before.earmark if before.first == waiter else None
             verdict = self.judge(waiter, now)
             missed = isinstance(verdict, Reason) and verdict.code is Code.BANDWIDTH
             if missed and earmark and self._protection.first is None:
-                verdict = self._planner.plan_on(waiter.line.demand, earmark) or verdict
+                verdict = self._planner.plan_on(waiter.line.demand, closed, earmark) or verdict
             if isinstance(verdict, Reason):
-                self.reasons[waiter.line] = verdict
-                self._protect(waiter, verdict, earmark, now)
+                if place == 0:
+                    self.reasons[waiter.line] = verdict
+                    self._protect(waiter, verdict, earmark, now)
+                following = self._shorter(line, place, closed, now) if missed else None
             else:
                 self.remove(waiter)
-                if line:
-                    heapq.heappush(turns, (self._turn(line[0], now), line))
+                following = line[place] if place < len(line) else None
+            if following:
+                heapq.heappush(turns, (self._turn(following, now), following))
             yield waiter, verdict
+
+    def _closed_to(self, waiter: Waiter, now: float) -> Closed:
+        return self._planner.standing.closed_to(waiter.line.tenant, now, waiter.duration_s)
+
+    def _shorter(self, line: list[Waiter], place: int, closed: Closed, now: float) -> Waiter | None:
+        """The next in the line that would end before the last of those reservations starts."""
+        time_left = max((one.window[0] for one in closed), default=now) - now
+        later = islice(line, place + 1, None) if time_left > 0 else ()
+        return next((one for one in later if (one.duration_s or math.inf) <= time_left), None)
 
     def _turn(self, waiter: Waiter, now: float) -> tuple[float, int]:
         if now >= waiter.since + self._rules.promote_after_s:
@@ -144,12 +164,13 @@ class Queue:
 
     def _protect(self, waiter: Waiter, reason: Reason, earmark: Offer | None, now: float) -> None:
         protection, demand = self._protection, waiter.line.demand
+        closed = self._closed_to(waiter, now)
         overdue_at = waiter.since + self._rules.patience_s
         promoted_at = waiter.since + self._rules.promote_after_s
         self.review_at = min([self.review_at, *(t for t in (overdue_at, promoted_at) if t > now)])
         blocked = reason.code in (Code.QUOTA, Code.BEHIND)
         if now >= overdue_at and protection.first is None and not blocked:
-            protection.earmark = self._planner.earmark(demand, earmark)
+            protection.earmark = self._planner.earmark(demand, closed, earmark)
             protection.first = waiter if protection.earmark else None
         # Hosts that are kept for a job are no use if its tenant's later jobs take the quota.
         tenant = self._tenants[waiter.line.tenant]
@@ -158,7 +179,7 @@ class Queue:
             and tenant.name not in protection.quota_for
             and (
                 protection.first is waiter
-                or (now >= promoted_at and self._planner.earmark(demand, None))
+                or (now >= promoted_at and self._planner.earmark(demand, closed, None))
             )
         ):
             protection.quota_for[tenant.name] = waiter

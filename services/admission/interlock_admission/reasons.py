@@ -40,6 +40,8 @@ class Shortfall:
     wanted_gbps: float
     start_gbps: float
     """The rate per GPU at which the job could start now."""
+    reserved_gbps: float
+    """What is left of other tenants' reservations, at their most while the job would run."""
 
     def holders_for(self, reader: str | None) -> tuple[list[Holder], float]:
         """The holders that a tenant may see, and the total of the rest. None sees all."""
@@ -60,6 +62,8 @@ class Shortfall:
             holders.append(f"{len(seen) - _HOLDERS_NAMED} more jobs hold {figure(rest)}")
         if hidden:
             holders.append(f"other tenants hold {figure(hidden)}")
+        if self.reserved_gbps:
+            holders.append(f"{figure(self.reserved_gbps)} is reserved while it would run")
         if holders:
             text += f"; {', '.join(holders)}"
         if not self.start_gbps:

@@ -1,8 +1,8 @@
-"""Tenants and tokens."""
+"""Tenants, tokens and hosts' identities."""
 
 from dataclasses import asdict
 
-from interlock_control.commands import AddToken, Refusal, RevokeToken, SetTenant, Why
+from interlock_control.commands import AddToken, Enrol, Refusal, RevokeToken, SetTenant, Why
 from interlock_control.events import Kind
 from interlock_control.records import Changes, Role
 from interlock_control.state import Edit
@@ -25,6 +25,14 @@ def add_token(edit: Edit, command: AddToken) -> None:
         raise Refusal(Why.UNKNOWN_TENANT, f"there is no tenant {quoted(token.tenant)}", "tenant")
     edit.write(Changes(tokens={token.id: token}))
     edit.log(Kind.TOKEN_CREATED, f"token:{token.id}", f"with the role {token.role}", token.tenant)
+
+
+def enrol(edit: Edit, command: Enrol) -> None:
+    topology = edit.state.planner.topology
+    if command.host not in topology.host_index:
+        raise Refusal(Why.NOT_FOUND, topology.no_gpu_host(command.host))
+    cause = "it was given a certificate"
+    edit.log(Kind.HOST_ENROLLED, f"host:{command.host}", cause, serial=command.serial)
 
 
 def revoke_token(edit: Edit, command: RevokeToken) -> None:

@@ -1,10 +1,13 @@
 """Everything that can be asked of the state, and the ways in which it may say no."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 
+from interlock_admission.lanes import LaneTable
+from interlock_admission.standing import Reservation
 from interlock_admission.tenants import Tenant
-from interlock_control.events import SYSTEM
+from interlock_control.events import SYSTEM, Event
 from interlock_control.records import Request, StoredFabric, Token
 
 
@@ -18,6 +21,7 @@ class Why(StrEnum):
     WRONG_STATE = "wrong_state"
     HOSTS_BUSY = "hosts_busy"
     LAST_ADMIN = "last_admin"
+    NO_ROOM = "no_room"
 
 
 class Refusal(Exception):
@@ -60,6 +64,8 @@ class Tick(Command):
 
     stalled_s: float = 0.0
     """For this much of it no command could be applied, so it counts against no lease."""
+    is_running: Callable[[str], bool] = lambda job: False
+    """Whether agents still see the job, which then keeps its lease."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,43 @@ class LiftHold(Command):
 class SetLink(Command):
     link: str
     gbps: float
+    forget_observed: bool = False
+    """For a link whose agent is gone, and so can never report the repair."""
+
+
+@dataclass(frozen=True)
+class Observe(Command):
+    """Stores what agents reported and what came of it. It has been acted on already."""
+
+    link_gbps: Mapping[str, float] = field(default_factory=dict)
+    events: Sequence[Event] = ()
+
+
+@dataclass(frozen=True)
+class SetReservation(Command):
+    reservation: Reservation
+
+
+@dataclass(frozen=True)
+class EndReservation(Command):
+    name: str
+
+
+@dataclass(frozen=True)
+class SetLanes(Command):
+    table: LaneTable
+
+
+@dataclass(frozen=True)
+class Freeze(Command):
+    frozen: bool
+
+
+@dataclass(frozen=True)
+class Enrol(Command):
+    host: str
+    serial: str
+    """Of the certificate, which is handed out once this is committed."""
 
 
 @dataclass(frozen=True)

@@ -4,21 +4,33 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from interlock_control import accounts, commands, inventory, jobs
+from interlock_control import accounts, commands, inventory, jobs, reservations, site
 from interlock_control.commands import Command, Refusal
 from interlock_control.jobs import Decision
 from interlock_control.records import Changes
 from interlock_control.scheduling import settle
 from interlock_control.state import Edit, State
 
+
+def _tick(edit: Edit, command: commands.Tick) -> None:
+    jobs.expire_leases(edit, command)
+    reservations.expire(edit)
+
+
 _HANDLERS: dict[type[Command], Callable[[Edit, Any], Decision | None]] = {
     commands.Submit: jobs.submit,
     commands.Renew: jobs.renew,
     commands.Release: jobs.release,
-    commands.Tick: jobs.expire_leases,
+    commands.Tick: _tick,
     commands.PlaceHold: inventory.place_hold,
     commands.LiftHold: inventory.lift_hold,
     commands.SetLink: inventory.set_link,
+    commands.Observe: inventory.observe,
+    commands.SetReservation: reservations.set_reservation,
+    commands.EndReservation: reservations.end_reservation,
+    commands.SetLanes: site.set_lanes,
+    commands.Freeze: site.freeze,
+    commands.Enrol: accounts.enrol,
     commands.ReplaceFabric: inventory.replace_fabric,
     commands.SetTenant: accounts.set_tenant,
     commands.AddToken: accounts.add_token,

@@ -7,6 +7,9 @@ from enum import StrEnum
 SYSTEM = "interlock"
 """The actor of what no caller asked for."""
 
+GAVE_WAY_TO = "gave_way_to"
+"""The one detail that lists any tenant's jobs, and so is filtered for each reader."""
+
 
 class Kind(StrEnum):
     JOB_QUEUED = "job.queued"
@@ -16,6 +19,19 @@ class Kind(StrEnum):
     JOB_RAISED = "job.raised"
     JOB_HOSTS_REMOVED = "job.hosts_removed"
     JOB_RELEASED = "job.released"
+    JOB_BROKEN = "job.broken"
+    THROTTLE_STARTED = "throttle.started"
+    THROTTLE_DEEPENED = "throttle.deepened"
+    THROTTLE_ENDED = "throttle.ended"
+    RESERVATION_SET = "reservation.set"
+    RESERVATION_ENDED = "reservation.ended"
+    LANES_SET = "lanes.set"
+    LANE_BYPASSED = "lane.bypassed"
+    ENFORCEMENT_FAILED = "enforcement.failed"
+    ENFORCEMENT_RESTORED = "enforcement.restored"
+    LOOP_FROZEN = "loop.frozen"
+    LOOP_THAWED = "loop.thawed"
+    HOST_ENROLLED = "host.enrolled"
     TENANT_SET = "tenant.set"
     HOLD_PLACED = "hold.placed"
     HOLD_LIFTED = "hold.lifted"
@@ -27,7 +43,7 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """Its tenant may read all of it, so it names no other tenant's job."""
+    """Its tenant may read it, so it names no other tenant's job outside GAVE_WAY_TO."""
 
     time: float
     kind: str

@@ -1,8 +1,17 @@
 """Changes to the fabric: holds, link rates and a new topology."""
 
+import math
 from dataclasses import replace
 
-from interlock_control.commands import LiftHold, PlaceHold, Refusal, ReplaceFabric, SetLink, Why
+from interlock_control.commands import (
+    LiftHold,
+    Observe,
+    PlaceHold,
+    Refusal,
+    ReplaceFabric,
+    SetLink,
+    Why,
+)
 from interlock_control.events import Kind
 from interlock_control.records import Changes, Grant, Records
 from interlock_control.state import Edit
@@ -54,14 +63,53 @@ def set_link(edit: Edit, command: SetLink) -> None:
     nominal = float(planner.topology.fabric.links.gbps[link])
     if not 0 <= command.gbps <= nominal:
         raise Refusal(Why.INVALID, f"must be from 0 to the link's nominal {nominal:g}", "gbps")
-    stored = command.gbps if command.gbps < nominal else None
-    if stored != edit.state.records.link_gbps.get(command.link):
+    records, link_id = edit.state.records, command.link
+    changes = Changes()
+    if (stored := command.gbps if command.gbps < nominal else None) != records.link_gbps.get(
+        link_id
+    ):
+        changes.link_gbps[link_id] = stored
+    if command.forget_observed and link_id in records.observed_gbps:
+        changes.observed_gbps[link_id] = None
+    if changes:
         before = float(planner.capacity.link_gbps[link])
-        edit.write(Changes(link_gbps={command.link: stored}))
-        planner.capacity.set_link(link, command.gbps)
-        edit.state.review_soon()
+        _write_rates(edit, changes)
         cause = f"set from {before:g} to {command.gbps:g} Gbit/s"
-        edit.log(Kind.LINK_CHANGED, f"link:{command.link}", cause, gbps=command.gbps)
+        if (gbps := float(planner.capacity.link_gbps[link])) < command.gbps:
+            cause += f", but its agent reports {gbps:g}"
+        edit.log(Kind.LINK_CHANGED, f"link:{link_id}", cause, gbps=gbps)
+
+
+def observe(edit: Edit, command: Observe) -> None:
+    topology, records = edit.state.planner.topology, edit.state.records
+    changes = Changes()
+    for link_id, gbps in command.link_gbps.items():
+        if (link := topology.link_index.get(link_id)) is not None:
+            nominal = float(topology.fabric.links.gbps[link])
+            before = records.observed_gbps.get(link_id, nominal)
+            if min(gbps, nominal) != before:
+                changes.observed_gbps[link_id] = gbps if gbps < nominal else None
+                cause = f"its agent reports {gbps:g} Gbit/s, after {before:g}"
+                current = min(gbps, records.link_gbps.get(link_id, nominal))
+                edit.log(Kind.LINK_CHANGED, f"link:{link_id}", cause, gbps=current)
+    if changes:
+        _write_rates(edit, changes)
+    edit.changes.events.extend(command.events)
+
+
+def _write_rates(edit: Edit, changes: Changes) -> None:
+    edit.write(changes)
+    planner, records = edit.state.planner, edit.state.records
+    rates = {}
+    for link_id in changes.link_gbps | changes.observed_gbps:
+        link = planner.topology.link_index[link_id]
+        rates[link] = min(
+            float(planner.topology.fabric.links.gbps[link]),
+            records.link_gbps.get(link_id, math.inf),
+            records.observed_gbps.get(link_id, math.inf),
+        )
+    planner.capacity.set_links(rates)
+    edit.state.review_soon()
 
 
 def replace_fabric(edit: Edit, command: ReplaceFabric) -> None:

@@ -74,7 +74,10 @@ def expire_leases(edit: Edit, command: Tick) -> None:
         state.extend_leases(lambda deadline, _: deadline + command.stalled_s)
     if edit.now >= state.next_expiry:
         for job_id in [job_id for job_id, at in state.leases.items() if at <= edit.now]:
-            _end(edit, state.live[job_id], "its lease ran out")
+            if command.is_running(job_id):
+                edit.write_job(renewed(state.live[job_id], edit.now))
+            else:
+                _end(edit, state.live[job_id], "its lease ran out")
         state.next_expiry = min(state.leases.values(), default=math.inf)
 
 

@@ -1,13 +1,16 @@
 """What is stored. Everything else, the ledger included, is derived from it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import TypeVar
 
 from interlock_admission.demand import Demand
+from interlock_admission.lanes import DEFAULT_LANE, Lane, LaneTable
 from interlock_admission.load import GpuIndices
 from interlock_admission.queue import Line, Waiter
+from interlock_admission.standing import Reservation
 from interlock_admission.tenants import Tenant
 from interlock_control.events import Event
 from interlock_topology.holds import Hold
@@ -40,6 +43,7 @@ class Grant:
     gbps: float
     wanted_gbps: float
     """Above `gbps` while a fault holds the guarantee down."""
+    lane: Lane = DEFAULT_LANE
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,14 @@ class Job:
         if self.candidates is not None:
             demand = replace(demand, candidates=self.candidates)
         line = Line(self.tenant, self.request.priority, demand)
-        return Waiter(self.id, line, self.sequence, self.submitted_at)
+        return Waiter(self.id, line, self.sequence, self.submitted_at, self.request.duration_s)
+
+    def time_left_s(self, now: float) -> float | None:
+        """Of a running job. None if it gave no duration, or has outlived it."""
+        duration_s = self.request.duration_s
+        if duration_s is None or self.admitted_at is None or self.admitted_at + duration_s <= now:
+            return None
+        return self.admitted_at + duration_s - now
 
 
 class Role(StrEnum):
@@ -79,6 +90,7 @@ class Role(StrEnum):
     SCHEDULER = "scheduler"
     TENANT = "tenant"
     VIEWER = "viewer"
+    ENROLLER = "enroller"
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,15 +112,26 @@ class StoredFabric:
     """Of the last file that the server was started with, to tell when that changes."""
 
 
+@dataclass(frozen=True, slots=True)
+class Site:
+    """The operator's settings."""
+
+    lanes: LaneTable = field(default_factory=LaneTable)
+    frozen_at: float | None = None
+
+
 @dataclass
 class Changes:
     """Records to write, in one transaction. None deletes one."""
 
     fabric: StoredFabric | None = None
+    site: Site | None = None
     tenants: dict[str, Tenant] = field(default_factory=dict)
     jobs: dict[str, Job] = field(default_factory=dict)
     holds: dict[str, tuple[Hold, ...] | None] = field(default_factory=dict)  # by host
     link_gbps: dict[str, float | None] = field(default_factory=dict)
+    observed_gbps: dict[str, float | None] = field(default_factory=dict)
+    reservations: dict[str, Reservation | None] = field(default_factory=dict)
     tokens: dict[str, Token | None] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
 
@@ -117,10 +140,13 @@ class Changes:
 
     def extend(self, later: "Changes") -> None:
         self.fabric = later.fabric or self.fabric
+        self.site = later.site or self.site
         self.tenants |= later.tenants
         self.jobs |= later.jobs
         self.holds |= later.holds
         self.link_gbps |= later.link_gbps
+        self.observed_gbps |= later.observed_gbps
+        self.reservations |= later.reservations
         self.tokens |= later.tokens
         self.events += later.events
 
@@ -128,23 +154,34 @@ class Changes:
 @dataclass
 class Records:
     fabric: StoredFabric
+    site: Site = field(default_factory=Site)
     tenants: dict[str, Tenant] = field(default_factory=dict)
     jobs: dict[str, Job] = field(default_factory=dict)  # in order of arrival
     holds: dict[str, tuple[Hold, ...]] = field(default_factory=dict)
-    link_gbps: dict[str, float] = field(default_factory=dict)  # only those below nominal
+    link_gbps: dict[str, float] = field(default_factory=dict)  # operators' word, if below nominal
+    observed_gbps: dict[str, float] = field(default_factory=dict)  # agents' word, if below nominal
+    reservations: dict[str, Reservation] = field(default_factory=dict)
     tokens: dict[str, Token] = field(default_factory=dict)
 
     def copy(self) -> "Records":
-        tables = {name: table.copy() for name, table in vars(self).items() if name != "fabric"}
-        return Records(self.fabric, **tables)
+        tables = {name: one.copy() for name, one in vars(self).items() if isinstance(one, dict)}
+        return Records(self.fabric, self.site, **tables)
 
     def update(self, changes: Changes) -> None:
         self.fabric = changes.fabric or self.fabric
+        self.site = changes.site or self.site
         self.tenants |= changes.tenants
         self.jobs |= changes.jobs
         _update(self.holds, changes.holds)
         _update(self.link_gbps, changes.link_gbps)
+        _update(self.observed_gbps, changes.observed_gbps)
+        _update(self.reservations, changes.reservations)
         _update(self.tokens, changes.tokens)
+
+
+def lower_of(first: Mapping[str, float], second: Mapping[str, float]) -> dict[str, float]:
+    """A link runs at the lower of the operator's word and its agent's."""
+    return {**first, **{link: min(gbps, first.get(link, gbps)) for link, gbps in second.items()}}
 
 
 _Value = TypeVar("_Value")

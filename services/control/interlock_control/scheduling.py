@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from interlock_admission.lanes import Lane
 from interlock_admission.ledger import TOLERANCE, Claim
 from interlock_admission.room import Offer
 from interlock_control.events import SYSTEM, Kind
@@ -44,8 +45,16 @@ def with_offer(state: State, job: Job, offer: Offer, now: float) -> Job:
     assert offer.granted_gbps is not None
     hosts = state.planner.topology.hosts
     names = tuple(hosts[host].name for host in offer.hosts.tolist())
-    grant = Grant(names, offer.gpu_indices, offer.granted_gbps, offer.wanted_gbps)
+    lane = _choose_lane(state, job, offer)
+    grant = Grant(names, offer.gpu_indices, offer.granted_gbps, offer.wanted_gbps, lane)
     return renewed(replace(job, state=JobState.ADMITTED, grant=grant, admitted_at=now), now)
+
+
+def _choose_lane(state: State, job: Job, offer: Offer) -> Lane:
+    table = state.records.site.lanes
+    sharing = state.planner.ledger.sharing_nics(offer.load) if len(table.for_jobs) > 1 else ()
+    grants = ((claim.tenant, state.live[claim.owner].grant) for claim in sharing)
+    return table.choose(job.tenant, ((tenant, grant.lane) for tenant, grant in grants if grant))
 
 
 def renewed(job: Job, now: float) -> Job:
@@ -69,14 +78,17 @@ def admit(edit: Edit, job: Job, offer: Offer, cause: str) -> Job:
 
 
 def _raise_guarantee(edit: Edit, job: Job) -> None:
-    ledger, grant = edit.state.planner.ledger, job.grant
+    planner, grant = edit.state.planner, job.grant
     assert grant is not None
-    claim = ledger.claims[job.id]
-    gbps = grant.gbps + claim.load.rate_within(ledger.headroom(claim.load.cuts))
+    claim = planner.ledger.claims[job.id]
+    closed = planner.standing.closed_to(job.tenant, edit.now, job.time_left_s(edit.now))
+    cuts = claim.load.cuts
+    headroom = planner.capacity.cut_gbps[cuts] - planner.standing.booked(closed)[cuts]
+    gbps = grant.gbps + claim.load.rate_within(headroom)
     if gbps * (1 + TOLERANCE) >= grant.wanted_gbps and gbps > grant.gbps:
         gbps = grant.wanted_gbps
     elif gbps < grant.gbps * _LEAST_RAISE:
         return
-    ledger.swap(remove=[job.id], add=[replace(claim, gbps=gbps)])
+    planner.ledger.swap(remove=[job.id], add=[replace(claim, gbps=gbps)])
     edit.write_job(replace(job, grant=replace(grant, gbps=gbps)))
     edit.log_job(Kind.JOB_RAISED, job, "its links have more room", gbps=gbps)

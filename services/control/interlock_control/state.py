@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from interlock_admission.planner import Planner
 from interlock_admission.queue import Queue, QueueRules
 from interlock_control.events import Event, Kind
-from interlock_control.records import Changes, Job, JobState, Records
+from interlock_control.records import Changes, Job, JobState, Records, lower_of
 
 
 class State:
@@ -28,7 +28,9 @@ class State:
     def rebuild(self) -> None:
         """Derives the ledger and the queue from the records, as after a change of fabric."""
         records = self.records
-        self.planner = Planner(records.fabric.topology, records.link_gbps, records.holds)
+        link_gbps = lower_of(records.link_gbps, records.observed_gbps)
+        topology = records.fabric.topology
+        self.planner = Planner(topology, link_gbps, records.holds, records.reservations)
         self.queue = Queue(self.planner, records.tenants, self.rules)
         claims = []
         for job in self.live.values():

@@ -31,7 +31,7 @@ def simulate(
 ) -> Run:
     """`on_done` is called for each job, when it ends or is refused."""
     now = workload.jobs[0][0].submit_s
-    state = State(Records(StoredFabric(topology), {_TENANT.name: _TENANT}), rules, now)
+    state = State(Records(StoredFabric(topology), tenants={_TENANT.name: _TENANT}), rules, now)
     run = Run()
     arrivals = workload.jobs[::-1]
     endings: list[tuple[float, int, str]] = []

@@ -18,13 +18,13 @@ from interlock_control.jobs import Decision
 from interlock_control.records import Changes, Records, StoredFabric
 from interlock_control.state import State
 from interlock_server import fabrics
+from interlock_server.slices import Slices
 from interlock_server.store import Deposed, Store, Stored, StoreError
 from interlock_server.view import View
 from interlock_server.watch import ANY_EVENT, Watch
 
 TICK_S = 0.1
 
-_SLICE_S = 0.005
 _STALL_S = 0.25
 _BATCH_S = 0.05
 _MAX_BATCH = 256
@@ -57,11 +57,14 @@ class Leader:
         self.watch = Watch()
         self.status = Status.RELOADING
         self.on_commit: Callable[[float], None] = lambda seconds: None
+        self.on_change: Callable[[bool], None] = lambda of_links: None
+        self.is_running: Callable[[str], bool] = lambda job_id: False
         self._rules = rules
+        self._slices = Slices()
         self._pending: deque[_Pending] = deque()
         self._arrival = asyncio.Event()
         self._clock_offset = time.time() - time.monotonic()
-        self._ticked_at = self._confirmed_at = self._yielded_at = 0.0
+        self._ticked_at = self._confirmed_at = 0.0
 
     def now(self) -> float:
         """Wall time that never jumps, so that setting the clock ends no lease."""
@@ -166,8 +169,10 @@ class Leader:
 
     async def _cycle(self, batch: list[_Pending]) -> None:
         """Fills `batch` as it goes, so that the caller can answer it if this fails."""
-        began = self._yielded_at = time.monotonic()
-        tick, self._ticked_at = Tick(max(0.0, began - self._ticked_at - _STALL_S)), began
+        began = time.monotonic()
+        self._slices.begin()
+        tick = Tick(max(0.0, began - self._ticked_at - _STALL_S), self.is_running)
+        self._ticked_at = began
         changes = control.apply(self._state, tick, self.now()).changes
         outcomes = []
         while self._pending and len(batch) < _MAX_BATCH and time.monotonic() < began + _BATCH_S:
@@ -177,7 +182,7 @@ class Leader:
                 await self._settle(changes, now)
             outcomes.append(control.apply(self._state, command, now))
             changes.extend(outcomes[-1].changes)
-            await self._breathe()
+            await self._slices.breathe()
         reviewed = await self._settle(changes, self.now())
         if changes or batch or reviewed or began > self._confirmed_at + _CONFIRM_EVERY_S:
             await self._commit(changes, self.view)
@@ -190,13 +195,8 @@ class Leader:
         for step in control.settle(self._state, now):
             stepped = True
             changes.extend(step)
-            await self._breathe()
+            await self._slices.breathe()
         return stepped
-
-    async def _breathe(self) -> None:
-        if time.monotonic() > self._yielded_at + _SLICE_S:
-            await asyncio.sleep(0)
-            self._yielded_at = time.monotonic()
 
     async def _commit(self, changes: Changes, view: View) -> None:
         """Even an answer that changes nothing needs the epoch to be current."""
@@ -206,6 +206,9 @@ class Leader:
             self.on_commit(time.monotonic() - began)
         else:
             await self.store.confirm()
+        view.claims = self._state.planner.ledger.claims.copy()
         view.reasons = self._state.queue.reasons.copy()
         self._confirmed_at = began
         self.watch.wake([*changes.jobs, *([ANY_EVENT] if changes.events else [])])
+        if changes:
+            self.on_change(bool(changes.link_gbps))

@@ -4,24 +4,29 @@ import asyncio
 import gc
 import hashlib
 import logging
+import resource
 import signal
 import socket
 import sys
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import uvicorn
 
 from interlock_control.commands import AddToken
 from interlock_control.records import Role, StoredFabric
 from interlock_server import fabrics, tokens
+from interlock_server.agents.loop import Loop
+from interlock_server.authority import Authority, new_authority
 from interlock_server.leader import Leader, Unavailable
+from interlock_server.metrics import Metrics
 from interlock_server.rest.app import create_app
+from interlock_server.rpc.server import RpcServer
+from interlock_server.service import Service
 from interlock_server.settings import Address, CannotStart, Settings
 from interlock_server.store import Deposed, Store, StoreError
 from interlock_topology.errors import InputError
 from interlock_topology.formats.text import read_text
 
-_BACKLOG = 2048
 _SHUTDOWN_S = 10
 _KEEP_ALIVE_S = 75
 
@@ -31,7 +36,10 @@ log = logging.getLogger("interlock")
 def serve(settings: Settings) -> None:
     """Returns after SIGINT or SIGTERM."""
     settings.check()
-    with _listen(settings.http) as listener:
+    _allow_many_streams()
+    with settings.http.listen() as listener:
+        # Connections inherit it. Without it each answer waits 40 ms for a delayed ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         try:
             asyncio.run(_serve(settings, listener))
         except (StoreError, Unavailable) as error:
@@ -40,21 +48,17 @@ def serve(settings: Settings) -> None:
             raise CannotStart("another server took the database over as this one started") from None
 
 
-def _listen(address: Address) -> socket.socket:
-    family, ip = address.resolve()[0]
-    try:
-        listener = socket.create_server((ip, address.port), family=family, backlog=_BACKLOG)
-    except OSError as error:
-        raise CannotStart(f"cannot listen on {address}: {error.strerror}") from None
-    # Connections inherit it. Without it each answer waits 40 ms for a delayed ACK.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+def _allow_many_streams() -> None:
+    """Each agent's connection is an open file, and the usual limit is 1,024."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 class _WebServer(uvicorn.Server):
-    def __init__(self, settings: Settings, leader: Leader) -> None:
+    def __init__(self, settings: Settings, service: Service, metrics: Metrics) -> None:
         config = uvicorn.Config(
-            create_app(leader, no_auth=settings.no_auth),
+            create_app(service, metrics),
             lifespan="off",
             log_config=None,
             access_log=False,
@@ -69,7 +73,7 @@ class _WebServer(uvicorn.Server):
         except OSError as error:
             raise CannotStart(f"cannot use --tls-cert and --tls-key: {error}") from None
         super().__init__(config)
-        self._leader = leader
+        self._leader = service.leader
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._leader.watch.close()  # or long waits and streams would hold the shutdown up
@@ -80,14 +84,22 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
     async with AsyncExitStack() as stack:
         store = Store(settings.db)
         stack.push_async_callback(store.close)
-        leader = Leader(store, settings.rules)
-        web = _WebServer(settings, leader)
         await store.migrate()
+        leader = Leader(store, settings.rules)
+        authority = Authority(await store.authority(new_authority()))
+        service = Service(leader, Loop(leader), authority, settings.no_auth)
+        metrics = Metrics(service)
+        web = _WebServer(settings, service, metrics)
+        rpc = RpcServer(settings, service, metrics) if settings.grpc or settings.grpc_api else None
         gc.disable()  # loading makes millions of objects, and collecting among them is wasted
         await leader.start(await _changed_fabric(settings, store))
+        service.loop.start()
         running = asyncio.create_task(leader.run())
         stack.push_async_callback(asyncio.wait, [running])
         stack.callback(leader.stop)
+        looping = asyncio.create_task(service.loop.run())
+        looping.add_done_callback(lambda _: setattr(web, "should_exit", True))
+        stack.callback(looping.cancel)
         if not settings.no_auth:
             await _ensure_admin(leader, settings.admin_token)
         gc.collect()
@@ -97,9 +109,10 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
         # uvicorn raises the signal again once it has stopped, and there is more to stop.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, web.handle_exit)
-        for flag, value in (("--grpc", settings.grpc), ("--redis", settings.redis)):
-            if value:
-                log.warning("%s has no effect: this release has no node agents", flag)
+        if settings.redis:
+            log.warning("--redis has no effect: this release serves every agent from one process")
+        if rpc:
+            await stack.enter_async_context(rpc.serving())
         topology = leader.view.records.fabric.topology
         log.info(
             "serving %s GPUs at %s://%s, from %s (epoch %d)",
@@ -110,6 +123,8 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
             store.epoch,
         )
         await web.serve([listener])
+        if looping.done():
+            looping.result()  # a server whose ceilings have stopped must not pass for healthy
 
 
 async def _changed_fabric(settings: Settings, store: Store) -> StoredFabric | None:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from itertools import islice
 
+from interlock_admission.ledger import Claim
 from interlock_admission.queue import Line
 from interlock_admission.reasons import Reason
 from interlock_control.events import Event
@@ -18,6 +19,7 @@ class View:
         self.records = records
         self.last_event = last_event
         self.reasons: dict[Line, Reason] = {}
+        self.claims: dict[str, Claim] = {}
         self.live: dict[str, Job] = {}
         self.gpus_in_use: Counter[str] = Counter()
         self._arrivals: dict[str | None, list[str]] = defaultdict(list)  # by tenant; None is all

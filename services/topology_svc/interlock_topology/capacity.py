@@ -1,5 +1,6 @@
 """What each link and cut can carry now."""
 
+import copy
 from collections.abc import Mapping
 
 import numpy as np
@@ -24,15 +25,20 @@ class Capacity:
         health = self.cut_gbps[:nics] / topology.nominal_gbps[:nics]
         np.minimum.at(self.host_health, topology.nics.host, health)
 
-    def set_link(self, link: int, gbps: float) -> None:
-        topology = self._topology
-        self.link_gbps[link] = gbps
-        for cut in topology.cuts.of_link[:, link].tolist():
-            if cut != NO_CUT:
-                # Summed afresh and in order, so a repair restores exactly the nominal figure.
-                rates = self.link_gbps[topology.cuts.links(cut)]
-                self.cut_gbps[cut] = np.cumsum(rates)[-1] * topology.cuts.usable[cut]
-        if (nic := topology.nics.of_link[link]) >= 0:
-            host = topology.nics.host[nic]
+    def copy(self) -> "Capacity":
+        twin = copy.copy(self)
+        twin.link_gbps, twin.cut_gbps = self.link_gbps.copy(), self.cut_gbps.copy()
+        twin.host_health = self.host_health.copy()
+        return twin
+
+    def set_links(self, gbps_by_link: Mapping[int, float]) -> None:
+        topology, links = self._topology, list(gbps_by_link)
+        self.link_gbps[links] = list(gbps_by_link.values())
+        for cut in set(topology.cuts.of_link[:, links].ravel().tolist()) - {NO_CUT}:
+            # Summed afresh and in order, so a repair restores exactly the nominal figure.
+            rates = self.link_gbps[topology.cuts.links(cut)]
+            self.cut_gbps[cut] = np.cumsum(rates)[-1] * topology.cuts.usable[cut]
+        nics = topology.nics.of_link[links]
+        for host in set(topology.nics.host[nics[nics >= 0]].tolist()):
             own = slice(*topology.nics.start[host : host + 2])
             self.host_health[host] = (self.cut_gbps[own] / topology.nominal_gbps[own]).min()

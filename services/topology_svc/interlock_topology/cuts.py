@@ -38,6 +38,8 @@ class Cuts:
     usable: Floats  # the share of its links' rates that each cut can carry
     of_nic: Ints  # [level, nic]
     of_link: Ints  # [level, link], or NO_CUT
+    members: Ints  # cut c has the links from members[start[c]] to members[start[c + 1]]
+    start: Ints
 
     def __len__(self) -> int:
         return len(self.level)
@@ -47,7 +49,7 @@ class Cuts:
         return sum_by(self.of_link[level, link], link_gbps[link], len(self)) * self.usable
 
     def links(self, cut: int) -> Ints:
-        return np.flatnonzero(self.of_link[self.level[cut]] == cut)
+        return self.members[self.start[cut] : self.start[cut + 1]]
 
 
 def find_nics(fabric: Fabric, wiring: Wiring, host_nodes: Ints) -> Nics:
@@ -101,12 +103,18 @@ def find_cuts(fabric: Fabric, wiring: Wiring, nics: Nics, rack_of_host: Ints) ->
         first_nics.append(first_nic)
 
     levels = np.repeat(np.arange(wiring.top), [len(first) for first in first_nics])
+    cut_of_link = np.stack(of_link)
+    level_of_member, members = np.nonzero(cut_of_link != NO_CUT)
+    cut_of_member = cut_of_link[level_of_member, members]
+    by_cut = np.argsort(cut_of_member, kind="stable")
     return Cuts(
         level=levels,
         first_nic=np.concatenate(first_nics),
         usable=np.where(levels == 0, 1.0, fabric.usable_fraction),
         of_nic=np.stack(of_nic),
-        of_link=np.stack(of_link),
+        of_link=cut_of_link,
+        members=members[by_cut],
+        start=np.searchsorted(cut_of_member[by_cut], np.arange(len(levels) + 1)),
     )
 
 

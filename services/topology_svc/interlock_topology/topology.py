@@ -57,6 +57,9 @@ class Topology:
         self.rails = {level: self._group_rails(level) for level in range(RACK, self.top)}
 
         self._domain_names = self._name_domains()
+        self._domain_numbers = [
+            {name: number for number, name in enumerate(names)} for names in self._domain_names
+        ]
         self._spellings = {_spelling(host.name): host.name for host in reversed(fabric.hosts)}
 
     def domain_count(self, level: int) -> int:
@@ -72,6 +75,9 @@ class Topology:
     def domain_name(self, level: int, domain: int) -> str:
         """A domain goes by the name of its first switch of the highest tier."""
         return self._domain_names[level][domain]
+
+    def find_domain(self, level: int, name: str) -> int | None:
+        return self._domain_numbers[level].get(name)
 
     def span(self, hosts: Ints) -> int:
         """The lowest level at which one domain holds the hosts; past the top if none does."""
@@ -101,6 +107,11 @@ class Topology:
         similar = self._spellings.get(_spelling(name))
         hint = f"; did you mean {quoted(similar)}?" if similar else ""
         return f"the fabric has no host {quoted(name)}{hint}"
+
+    def no_gpu_host(self, name: str) -> str:
+        if name in self.service_hosts:
+            return f"{quoted(name)} has no GPUs, and so needs no agent"
+        return self.unknown_host(name)
 
     def _group_rails(self, level: int) -> Rails:
         first, end = np.searchsorted(self.cuts.level, [level, level + 1])

@@ -1,24 +1,41 @@
-"""Who is calling, and what each role may do. Every route under /v1 takes one of these callers."""
+"""Who is calling, and what each role may do. Every route and gRPC call takes one of these."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Self
 
 from fastapi import Depends, Request
 
 from interlock_control.records import Role
-from interlock_server.leader import Leader
-from interlock_server.rest.problems import Problem
+from interlock_server import tokens
+from interlock_server.agents.loop import Loop
+from interlock_server.leader import Leader, Status
+from interlock_server.rest.problems import Problem, unavailable
+from interlock_server.service import Service
+
+ADMINS = (Role.ADMIN,)
+ENROLLERS = (*ADMINS, Role.ENROLLER)
+SCHEDULERS = (*ADMINS, Role.SCHEDULER)
+SUBMITTERS = (*SCHEDULERS, Role.TENANT)
+READERS = (*SUBMITTERS, Role.VIEWER)
 
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    leader: Leader
+    service: Service
     role: Role
     tenant: str | None
     """The one tenant whose things it sees. None sees all."""
     token_id: str | None
     """None on a server without tokens."""
+
+    @property
+    def leader(self) -> Leader:
+        return self.service.leader
+
+    @property
+    def loop(self) -> Loop:
+        return self.service.loop
 
     @property
     def actor(self) -> str:
@@ -27,29 +44,47 @@ class Caller:
     def sees(self, tenant: str) -> bool:
         return self.tenant in (None, tenant)
 
-    def require_tenant(self, tenant: str) -> None:
-        if not self.sees(tenant):
+    def require_role(self, roles: tuple[Role, ...]) -> Self:
+        if self.role not in roles:
+            raise forbidden(f"this needs the role {' or '.join(roles)}, not {self.role}")
+        return self
+
+    def require_tenant(self, tenant: str | None) -> None:
+        """None is for what shows every tenant's things."""
+        if self.tenant not in (None, tenant):
             raise forbidden(f"this token is for tenant {self.tenant} only")
 
     def is_revoked(self) -> bool:
         return self.token_id is not None and self.token_id not in self.leader.view.records.tokens
 
 
+def authenticate(service: Service, authorization: str) -> Caller:
+    if service.leader.status is Status.DEPOSED:
+        raise unavailable(Status.DEPOSED.value)  # even reads, which would be stale
+    if service.no_auth:
+        return Caller(service, Role.ADMIN, None, None)
+    scheme, _, secret = authorization.partition(" ")
+    sent = scheme.lower() == "bearer"
+    if sent and (token := service.leader.view.token(tokens.digest(secret.strip()))):
+        return Caller(service, token.role, token.tenant, token.id)
+    detail = "the token is not known" if sent else "send a token as 'Authorization: Bearer'"
+    raise Problem(401, "unauthenticated", detail, {"WWW-Authenticate": "Bearer"})
+
+
 def forbidden(detail: str) -> Problem:
     return Problem(403, "forbidden", detail)
 
 
-def _allow(*roles: Role) -> Callable[[Request], Awaitable[Caller]]:
+def _allow(roles: tuple[Role, ...]) -> Callable[[Request], Awaitable[Caller]]:
     async def caller(request: Request) -> Caller:
         found: Caller = request.state.caller
-        if found.role not in roles:
-            raise forbidden(f"this needs the role {' or '.join(roles)}, not {found.role}")
-        return found
+        return found.require_role(roles)
 
     return caller
 
 
-Anyone = Annotated[Caller, Depends(_allow(*Role))]
-Submitter = Annotated[Caller, Depends(_allow(Role.ADMIN, Role.SCHEDULER, Role.TENANT))]
-Scheduler = Annotated[Caller, Depends(_allow(Role.ADMIN, Role.SCHEDULER))]
-Admin = Annotated[Caller, Depends(_allow(Role.ADMIN))]
+Reader = Annotated[Caller, Depends(_allow(READERS))]
+Submitter = Annotated[Caller, Depends(_allow(SUBMITTERS))]
+Scheduler = Annotated[Caller, Depends(_allow(SCHEDULERS))]
+Enroller = Annotated[Caller, Depends(_allow(ENROLLERS))]
+Admin = Annotated[Caller, Depends(_allow(ADMINS))]

@@ -8,7 +8,7 @@ from interlock_control.commands import AddToken, Refusal, RevokeToken, SetTenant
 from interlock_control.records import Role
 from interlock_server import tokens
 from interlock_server.rest import answers
-from interlock_server.rest.access import Admin, Anyone
+from interlock_server.rest.access import Admin, Reader
 from interlock_topology.names import quoted
 
 router = APIRouter(tags=["accounts"])
@@ -23,14 +23,14 @@ async def set_tenant(caller: Admin, name: api.Name, request: api.TenantRequest) 
 
 
 @router.get("/v1/tenants")
-async def list_tenants(caller: Anyone) -> api.TenantList:
+async def list_tenants(caller: Reader) -> api.TenantList:
     view = caller.leader.view
     names = sorted(filter(caller.sees, view.records.tenants))
     return api.TenantList(items=[answers.tenant(view, view.records.tenants[n]) for n in names])
 
 
 @router.get("/v1/tenants/{name}")
-async def get_tenant(caller: Anyone, name: str) -> api.Tenant:
+async def get_tenant(caller: Reader, name: str) -> api.Tenant:
     view = caller.leader.view
     if name not in view.records.tenants or not caller.sees(name):
         raise Refusal(Why.NOT_FOUND, f"there is no tenant {quoted(name)}")

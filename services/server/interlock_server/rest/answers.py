@@ -5,21 +5,30 @@ from dataclasses import asdict
 from interlock import api
 from interlock_admission.reasons import Reason, Shortfall
 from interlock_admission.tenants import Tenant
-from interlock_control.events import Event
+from interlock_control.events import GAVE_WAY_TO, Event
 from interlock_control.inventory import find_link
-from interlock_control.records import Job, JobState, Records, Token
+from interlock_control.loop.sharing import Throttle
+from interlock_control.records import Job, JobState, Token
+from interlock_server.agents.roster import Enforcement
 from interlock_server.rest.access import Caller
 from interlock_server.view import View
 from interlock_topology.fabric import Host
+from interlock_topology.names import some
 from interlock_topology.topology import RACK
 
 _HOLDERS_LISTED = 100
-_ONLY_LANE = api.Lane(index=0, dscp=0)  # the class that NCCL uses unless it is told otherwise
 
 
 def job(caller: Caller, record: Job, reason: Reason | None) -> api.Job:
     request, grant = record.request, record.grant
     gbps = grant.gbps if grant else request.demand.gbps
+    admitted, governor = record.state is JobState.ADMITTED, caller.loop.governor
+    # A dry run is not the loop's job, and nor, for a moment, is one that was just admitted.
+    pace = governor.pace(record.id) if admitted else None
+    enforcement = Enforcement.ACCOUNTED
+    if pace:
+        running = governor.running.by_id[record.id]
+        enforcement = caller.loop.roster.enforcement(running, governor.site.lanes)
     return api.Job(
         id=record.id,
         tenant=record.tenant,
@@ -30,9 +39,11 @@ def job(caller: Caller, record: Job, reason: Reason | None) -> api.Job:
         gpu_indices=list(map(list, grant.gpu_indices)) if grant else [],
         gbps=gbps,
         wanted_gbps=grant.wanted_gbps if grant else gbps,
-        ceiling_gbps=gbps if record.state is JobState.ADMITTED else None,
-        enforcement="accounted",
-        lane=_ONLY_LANE if grant else None,
+        ceiling_gbps=pace.rate_gbps if pace else gbps if admitted else None,
+        enforcement=enforcement.name.lower(),
+        lane=api.Lane.model_validate(grant.lane, from_attributes=True) if grant else None,
+        throttle=throttle(caller, pace.throttle) if pace else None,
+        idle=bool(pace and pace.idle),
         reason=_reason(reason, caller.tenant) if reason else None,
         submitted_at=record.submitted_at,
         admitted_at=record.admitted_at,
@@ -41,6 +52,19 @@ def job(caller: Caller, record: Job, reason: Reason | None) -> api.Job:
         duration_s=request.duration_s,
         lease_s=request.lease_s,
         lease_expires_at=record.lease_expires_at,
+    )
+
+
+def throttle(caller: Caller, record: Throttle | None) -> api.Throttle | None:
+    if record is None:
+        return None
+    return api.Throttle(
+        code=record.code,
+        message=record.message(),
+        assured_gbps=record.assured_gbps,
+        cut=record.cut,
+        links=list(record.links),
+        gave_way_to=[api.Holder(**asdict(h)) for h in record.gave_way_to if caller.sees(h.tenant)],
     )
 
 
@@ -66,6 +90,7 @@ def _shortfall(shortfall: Shortfall, reader: str | None) -> api.Shortfall:
         holders=[api.Holder(**asdict(holder)) for holder in seen[:_HOLDERS_LISTED]],
         others_gbps=hidden_gbps + sum(holder.gbps for holder in seen[_HOLDERS_LISTED:]),
         start_gbps=shortfall.start_gbps,
+        reserved_gbps=shortfall.reserved_gbps,
     )
 
 
@@ -77,12 +102,18 @@ def token(record: Token) -> api.Token:
     return api.Token.model_validate(record, from_attributes=True)
 
 
-def event(sequence: int, record: Event) -> api.Event:
-    return api.Event(sequence=sequence, **asdict(record))
+def event(caller: Caller, sequence: int, record: Event) -> api.Event:
+    fields = asdict(record)
+    if ahead := fields["details"].get(GAVE_WAY_TO):
+        seen = fields["details"][GAVE_WAY_TO] = [job for job in ahead if caller.sees(job["tenant"])]
+        if seen:
+            fields["cause"] += f" ({some([job['job'] for job in seen])})"
+    return api.Event(sequence=sequence, **fields)
 
 
-def host(records: Records, name: str) -> api.Host:
+def host(caller: Caller, name: str) -> api.Host:
     """One with no GPUs, or one that has left the fabric, is in no domain."""
+    records = caller.leader.view.records
     topology = records.fabric.topology
     index = topology.host_index.get(name)
     known = Host(name, 0) if index is None else topology.hosts[index]
@@ -99,18 +130,22 @@ def host(records: Records, name: str) -> api.Host:
         },
         schedulable=index is not None and not holds,
         holds=[api.Hold(**asdict(hold)) for hold in holds],
-        agent_connected=False,
+        agent_connected=name in caller.loop.roster.agents,
     )
 
 
-def link(records: Records, link_id: str) -> api.Link:
+def link(caller: Caller, link_id: str) -> api.Link:
+    records = caller.leader.view.records
     fabric = records.fabric.topology.fabric
     index = find_link(records.fabric.topology, link_id)
     nominal = float(fabric.links.gbps[index])
+    observed = caller.loop.governor.links.observed(link_id)
+    observed = nominal if observed is None else observed
     return api.Link(
         id=link_id,
         a=fabric.node_name(fabric.links.a[index]),
         b=fabric.node_name(fabric.links.b[index]),
-        gbps=min(nominal, records.link_gbps.get(link_id, nominal)),
+        gbps=min(nominal, observed, records.link_gbps.get(link_id, nominal)),
         nominal_gbps=nominal,
+        observed_gbps=observed if observed < nominal else None,
     )

@@ -7,11 +7,21 @@ from fastapi import Depends, FastAPI, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from interlock import api
-from interlock_server.leader import Leader, Status
+from interlock_server.leader import Status
 from interlock_server.metrics import Metrics
-from interlock_server.rest import accounts, events, inventory, jobs, problems
+from interlock_server.rest import (
+    accounts,
+    agents,
+    events,
+    inventory,
+    jobs,
+    loop,
+    problems,
+    reservations,
+)
 from interlock_server.rest.gate import Gate
 from interlock_server.rest.parameters import refuse_unknown_parameters
+from interlock_server.service import Service
 
 _PROBLEM = {
     "description": "A problem document, with a stable `code`",
@@ -35,8 +45,8 @@ class _App(FastAPI):
         return super().openapi()
 
 
-def create_app(leader: Leader, *, no_auth: bool) -> FastAPI:
-    release = version("interlock")
+def create_app(service: Service, metrics: Metrics) -> FastAPI:
+    leader, release = service.leader, version("interlock")
     app = _App(
         title="Interlock",
         summary="Admission to a shared GPU cluster's network. Gbit/s and seconds throughout.",
@@ -45,10 +55,9 @@ def create_app(leader: Leader, *, no_auth: bool) -> FastAPI:
         responses={"default": _PROBLEM},
         generate_unique_id_function=lambda route: route.name,
     )
-    metrics = Metrics(leader)
-    app.add_middleware(Gate, leader=leader, metrics=metrics, no_auth=no_auth)
+    app.add_middleware(Gate, service=service, metrics=metrics)
     problems.install(app)
-    for module in (jobs, accounts, inventory, events):
+    for module in (jobs, accounts, reservations, inventory, agents, loop, events):
         app.include_router(module.router, dependencies=[Depends(refuse_unknown_parameters)])
 
     @app.get("/", tags=["service"])

@@ -8,7 +8,7 @@ from fastapi.responses import StreamingResponse
 
 from interlock import api
 from interlock_server.rest import answers
-from interlock_server.rest.access import Anyone, Caller
+from interlock_server.rest.access import Caller, Reader
 from interlock_server.rest.parameters import Limit, Wait
 from interlock_server.store import StoreError
 from interlock_server.watch import ANY_EVENT
@@ -24,7 +24,7 @@ After = Annotated[int, Query(ge=0, le=_LAST_SEQUENCE, description="A sequence nu
 
 @router.get("/v1/events")
 async def list_events(
-    caller: Anyone,
+    caller: Reader,
     after: After = 0,
     tenant: api.Name | None = None,
     job: api.Name | None = None,
@@ -41,7 +41,7 @@ async def list_events(
     responses={200: {"content": {"text/event-stream": {}}}},
 )
 async def stream_events(
-    caller: Anyone,
+    caller: Reader,
     after: After = 0,
     tenant: api.Name | None = None,
     job: api.Name | None = None,
@@ -92,7 +92,9 @@ async def _next_page(
             ][:limit]
         after = found[-1][0] if len(found) == limit else max(after, until)
         if found:
-            return api.EventPage(items=[answers.event(*pair) for pair in found], next_after=after)
+            return api.EventPage(
+                items=[answers.event(caller, *pair) for pair in found], next_after=after
+            )
         caught_up = leader.view.last_event == until
         if caught_up and not await leader.watch.wait(ANY_EVENT, deadline - leader.now()):
             break

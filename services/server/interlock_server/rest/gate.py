@@ -5,12 +5,10 @@ from urllib.parse import urlencode, urlsplit
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from interlock_control.records import Role
-from interlock_server import tokens
-from interlock_server.leader import Leader, Status
 from interlock_server.metrics import Metrics
-from interlock_server.rest.access import Caller, forbidden
-from interlock_server.rest.problems import Problem, too_large, unavailable
+from interlock_server.rest.access import authenticate, forbidden
+from interlock_server.rest.problems import Problem, too_large
+from interlock_server.service import Service
 from interlock_topology.errors import InputError
 from interlock_topology.formats.documents import load_json
 
@@ -34,11 +32,10 @@ async def read_body(request: Request, limit: int) -> bytes:
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, leader: Leader, metrics: Metrics, no_auth: bool) -> None:
+    def __init__(self, app: ASGIApp, service: Service, metrics: Metrics) -> None:
         self._app = app
-        self._leader = leader
+        self._service = service
         self._metrics = metrics
-        self._no_auth = no_auth
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or not scope["path"].startswith("/v1/"):
@@ -60,9 +57,9 @@ class Gate:
         return await self._app(scope, receive, counting)
 
     async def _admit(self, request: Request) -> Receive:
-        if self._leader.status is Status.DEPOSED:
-            raise unavailable(Status.DEPOSED.value)  # even reads, which would be stale
-        request.state.caller = self._authenticate(request)
+        request.state.caller = authenticate(self._service, request.headers.get("authorization", ""))
+        if self._service.no_auth:
+            _refuse_other_sites(request)
         scope = request.scope
         if scope["query_string"]:  # `?state=&tenant=` filters nothing
             given = [pair for pair in request.query_params.multi_items() if pair[1]]
@@ -80,17 +77,6 @@ class Gate:
             return unread.pop() if unread else await request.receive()
 
         return replay
-
-    def _authenticate(self, request: Request) -> Caller:
-        if self._no_auth:
-            _refuse_other_sites(request)
-            return Caller(self._leader, Role.ADMIN, None, None)
-        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-        sent = scheme.lower() == "bearer"
-        if sent and (token := self._leader.view.token(tokens.digest(secret.strip()))):
-            return Caller(self._leader, token.role, token.tenant, token.id)
-        detail = "the token is not known" if sent else "send a token as 'Authorization: Bearer'"
-        raise Problem(401, "unauthenticated", detail, {"WWW-Authenticate": "Bearer"})
 
 
 def _refuse_other_sites(request: Request) -> None:

@@ -10,7 +10,7 @@ from interlock_control.commands import LiftHold, PlaceHold, ReplaceFabric, SetLi
 from interlock_control.inventory import find_holds
 from interlock_server import fabrics
 from interlock_server.rest import answers
-from interlock_server.rest.access import Admin, Anyone, Scheduler
+from interlock_server.rest.access import Admin, Reader, Scheduler
 from interlock_server.rest.gate import read_body
 from interlock_server.rest.problems import Problem
 from interlock_topology.errors import InputError
@@ -23,7 +23,7 @@ _one_upload_at_a_time = asyncio.Lock()
 
 
 @router.get("/v1/fabric", response_class=Response, responses={200: _FILE})
-async def get_fabric(caller: Anyone, request: Request) -> Response:
+async def get_fabric(caller: Reader, request: Request) -> Response:
     """The fabric file, with nominal rates and every link's id."""
     document = caller.leader.view.records.fabric.document
     headers = {"Vary": "Accept-Encoding"}
@@ -51,9 +51,9 @@ async def replace_fabric(caller: Admin, request: Request, force: bool = False) -
 
 
 @router.get("/v1/hosts/{name}")
-async def get_host(caller: Anyone, name: str) -> api.Host:
+async def get_host(caller: Reader, name: str) -> api.Host:
     find_holds(caller.leader.view.records, name)
-    return answers.host(caller.leader.view.records, name)
+    return answers.host(caller, name)
 
 
 @router.put("/v1/hosts/{name}/holds/{owner}")
@@ -62,23 +62,25 @@ async def place_hold(
 ) -> api.Host:
     """Keeps new jobs off the host. Those on it go on."""
     await caller.leader.execute(PlaceHold(name, owner, request.cause, actor=caller.actor))
-    return answers.host(caller.leader.view.records, name)
+    return answers.host(caller, name)
 
 
 @router.delete("/v1/hosts/{name}/holds/{owner}")
 async def lift_hold(caller: Scheduler, name: str, owner: str) -> api.Host:
     """Lifts this owner's hold, and leaves the others. Safe to repeat."""
     await caller.leader.execute(LiftHold(name, owner, actor=caller.actor))
-    return answers.host(caller.leader.view.records, name)
+    return answers.host(caller, name)
 
 
 @router.get("/v1/links/{link_id:path}")
-async def get_link(caller: Anyone, link_id: str) -> api.Link:
-    return answers.link(caller.leader.view.records, link_id)
+async def get_link(caller: Reader, link_id: str) -> api.Link:
+    return answers.link(caller, link_id)
 
 
 @router.patch("/v1/links/{link_id:path}")
 async def set_link(caller: Admin, link_id: str, patch: api.LinkPatch) -> api.Link:
-    """Sets the link's current rate, on the operator's word."""
-    await caller.leader.execute(SetLink(link_id, patch.gbps, actor=caller.actor))
-    return answers.link(caller.leader.view.records, link_id)
+    """Sets the link's current rate, on the operator's word. A lower one from its agent stands."""
+    link = answers.link(caller, link_id)
+    unwatched = caller.loop.roster.agents.keys().isdisjoint((link.a, link.b))
+    await caller.leader.execute(SetLink(link_id, patch.gbps, unwatched, actor=caller.actor))
+    return answers.link(caller, link_id)

@@ -12,10 +12,13 @@ from interlock_control.jobs import find_job
 from interlock_control.records import Job, JobState, Role
 from interlock_server.requests import from_wire
 from interlock_server.rest import answers
-from interlock_server.rest.access import Anyone, Caller, Submitter, forbidden
+from interlock_server.rest.access import Caller, Reader, Submitter, forbidden
 from interlock_server.rest.parameters import Limit, Wait
 
 router = APIRouter(tags=["jobs"])
+
+State = Literal["queued", "admitted", "preempting", "released"]
+CURSOR = r"^[0-9]{1,18}$"
 
 
 @router.post(
@@ -41,11 +44,11 @@ async def submit_job(
 
 @router.get("/v1/jobs")
 async def list_jobs(
-    caller: Anyone,
-    state: Literal["queued", "admitted", "preempting", "released"] | None = None,
+    caller: Reader,
+    state: State | None = None,
     tenant: str | None = None,
     limit: Limit = 100,
-    cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$")] = None,
+    cursor: Annotated[str | None, Query(pattern=CURSOR)] = None,
 ) -> api.JobPage:
     """In order of arrival."""
     if tenant is not None and not caller.sees(tenant):
@@ -59,7 +62,7 @@ async def list_jobs(
 
 
 @router.get("/v1/jobs/{job_id}")
-async def get_job(caller: Anyone, job_id: str, wait: Wait = 0) -> api.Job:
+async def get_job(caller: Reader, job_id: str, wait: Wait = 0) -> api.Job:
     """With `wait`, answers as soon as the job is no longer queued."""
     leader = caller.leader
     deadline = leader.now() + wait

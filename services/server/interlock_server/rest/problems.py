@@ -23,6 +23,7 @@ _STATUS = {
     Why.WRONG_STATE: 409,
     Why.HOSTS_BUSY: 409,
     Why.LAST_ADMIN: 409,
+    Why.NO_ROOM: 409,
     Why.INVALID: 422,
     Why.UNKNOWN_TENANT: 422,
     Why.UNSATISFIABLE: 422,
@@ -40,7 +41,7 @@ class Problem(Exception):
     ) -> None:
         super().__init__(detail)
         self._headers = headers
-        self._body = api.Problem(
+        self.body = api.Problem(
             title=HTTPStatus(status).phrase,
             status=status,
             code=code,
@@ -49,7 +50,7 @@ class Problem(Exception):
         )
 
     def response(self) -> Response:
-        return Response(self._body.model_dump_json(), self._body.status, self._headers, MEDIA_TYPE)
+        return Response(self.body.model_dump_json(), self.body.status, self._headers, MEDIA_TYPE)
 
 
 def invalid(field: str, message: str) -> Problem:
@@ -64,7 +65,7 @@ def too_large(limit: int) -> Problem:
     return Problem(413, "too_large", f"the body is larger than the limit of {limit // 2**20} MiB")
 
 
-def _as_problem(request: Request, error: Exception) -> Problem:
+def as_problem(error: Exception) -> Problem:
     match error:
         case Problem():
             return error
@@ -81,9 +82,6 @@ def _as_problem(request: Request, error: Exception) -> Problem:
             return unavailable("the database does not answer")
         case ClientDisconnect():
             return Problem(400, "http_error", "the body was cut short")
-        case HTTPException(status_code=status) if status in _NO_ROUTE:
-            detail = f"there is no route {request.method} {quoted(request.scope['path'])}"
-            return Problem(status, _NO_ROUTE[status], detail, error.headers)
         case HTTPException(status_code=status):
             return Problem(status, "http_error", error.detail, error.headers)
     return Problem(500, "internal", "the server failed; its log has the cause")
@@ -91,7 +89,10 @@ def _as_problem(request: Request, error: Exception) -> Problem:
 
 def install(app: FastAPI) -> None:
     async def answer(request: Request, error: Exception) -> Response:
-        return _as_problem(request, error).response()
+        if isinstance(error, HTTPException) and (code := _NO_ROUTE.get(error.status_code)):
+            detail = f"there is no route {request.method} {quoted(request.scope['path'])}"
+            error = Problem(error.status_code, code, detail, error.headers)
+        return as_problem(error).response()
 
     for kind in (
         *(Problem, Refusal, RequestValidationError, Unavailable),

@@ -12,6 +12,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 import interlock_migrations
+from interlock_admission.standing import Reservation
 from interlock_admission.tenants import Tenant
 from interlock_control.events import Event
 from interlock_control.records import Changes
@@ -49,12 +50,24 @@ class Store:
         self._engine = create_engine(url)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sql")
         insert = postgresql.insert if self._engine.dialect.name == "postgresql" else sqlite.insert
+        self._insert: Callable[[sa.Table], postgresql.Insert | sqlite.Insert] = insert
         self._upserts = {table: _upsert(insert(table)) for table in schema.metadata.sorted_tables}
         self.location = describe(self._engine)
+        self.cluster_id = ""
         self.epoch = 0
 
     async def migrate(self) -> None:
         await self._run(_migrate, patient=True)
+
+    async def authority(self, offered_pem: str) -> str:
+        """The hosts' authority. The one that is offered is kept if there is none yet."""
+        insert = self._insert(schema.authority).values(id=1, pem=offered_pem)
+
+        def first(db: sa.Connection) -> str:
+            db.execute(insert.on_conflict_do_nothing())
+            return str(db.scalar(sa.select(schema.authority.c.pem)))
+
+        return await self._run(first)
 
     async def has_fabric(self) -> bool:
         return await self._run(lambda db: db.scalar(sa.select(schema.fabric.c.id)) is not None)
@@ -67,8 +80,9 @@ class Store:
     async def take_over(self) -> None:
         """Starts a new epoch. From here on, no earlier leader's commit succeeds."""
         leader = schema.leader
-        advance = leader.update().values(epoch=leader.c.epoch + 1).returning(leader.c.epoch)
-        self.epoch = await self._run(lambda db: db.execute(advance).scalar_one())
+        advance = leader.update().values(epoch=leader.c.epoch + 1)
+        taken = advance.returning(leader.c.cluster_id, leader.c.epoch)
+        self.cluster_id, self.epoch = await self._run(lambda db: db.execute(taken).one())
 
     async def confirm(self) -> None:
         """Raises unless the database answers and this is still its leader."""
@@ -142,9 +156,12 @@ class Store:
         for row in read(schema.holds):
             holds[row["host"]].append(Hold(row["owner"], row["cause"], row["since"]))
         records = Changes(
+            site=next(map(rows.site_of, read(schema.site)), None),
             tenants={row["name"]: Tenant(**row) for row in read(schema.tenants)},
             holds={host: tuple(sorted(own, key=lambda h: h.owner)) for host, own in holds.items()},
             link_gbps={row["link"]: row["gbps"] for row in read(schema.link_rates)},
+            observed_gbps={row["link"]: row["gbps"] for row in read(schema.observed_rates)},
+            reservations={row["name"]: Reservation(**row) for row in read(schema.reservations)},
             tokens={row["id"]: rows.token_of(row) for row in read(schema.tokens, "created_at")},
         )
         fabric = next(iter(read(schema.fabric)), {"document": None, "file_digest": None})
@@ -159,20 +176,27 @@ class Store:
                 db.execute(self._upserts[table], listed)
 
         def drop(column: sa.ColumnElement[Any], keys: Iterable[str]) -> None:
-            if listed := list(keys):
-                db.execute(sa.delete(column.table).where(column.in_(listed)))
+            if listed := [{"key": key} for key in keys]:  # IN takes only so many values
+                db.execute(sa.delete(column.table).where(column == sa.bindparam("key")), listed)
 
         if fabric := changes.fabric:
             row = {"id": 1, "document": fabric.document, "file_digest": fabric.file_digest}
             put(schema.fabric, [row])
+        if site := changes.site:
+            put(schema.site, [{"id": 1} | asdict(site)])
         put(schema.tenants, map(asdict, changes.tenants.values()))
         put(schema.jobs, map(rows.job_row, changes.jobs.values()))
         drop(schema.holds.c.host, changes.holds)
         holds = changes.holds.items()
         put(schema.holds, ({"host": host} | asdict(h) for host, own in holds for h in own or ()))
-        drop(schema.link_rates.c.link, changes.link_gbps)
-        rates = changes.link_gbps.items()
-        put(schema.link_rates, ({"link": id_, "gbps": g} for id_, g in rates if g is not None))
+        for table, rates in (
+            (schema.link_rates, changes.link_gbps),
+            (schema.observed_rates, changes.observed_gbps),
+        ):
+            drop(table.c.link, (link for link, gbps in rates.items() if gbps is None))
+            put(table, ({"link": link, "gbps": g} for link, g in rates.items() if g is not None))
+        drop(schema.reservations.c.name, changes.reservations)
+        put(schema.reservations, map(asdict, filter(None, changes.reservations.values())))
         drop(schema.tokens.c.id, changes.tokens)
         tokens = filter(None, changes.tokens.values())
         put(schema.tokens, (asdict(token) | {"role": token.role.value} for token in tokens))

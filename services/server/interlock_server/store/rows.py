@@ -1,11 +1,13 @@
 """Records as rows, and back."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 from interlock import api
+from interlock_admission.lanes import DEFAULT_LANE, Lane, LaneTable
 from interlock_control.events import Event
-from interlock_control.records import Grant, Job, JobState, Role, Token
+from interlock_control.records import Grant, Job, JobState, Role, Site, Token
 from interlock_server.requests import from_wire, to_wire
 
 Row = Mapping[Any, Any]
@@ -29,6 +31,7 @@ def job_row(job: Job) -> dict[str, Any]:
         "gpu_indices": grant and grant.gpu_indices,
         "gbps": grant and grant.gbps,
         "wanted_gbps": grant and grant.wanted_gbps,
+        "lane": grant and asdict(grant.lane),
     }
 
 
@@ -36,7 +39,8 @@ def job_of(row: Row) -> Job:
     grant = None
     if row["hosts"]:
         gpu_indices = tuple(map(tuple, row["gpu_indices"]))
-        grant = Grant(tuple(row["hosts"]), gpu_indices, row["gbps"], row["wanted_gbps"])
+        lane = Lane(**row["lane"]) if row["lane"] else DEFAULT_LANE  # none before schema 0002
+        grant = Grant(tuple(row["hosts"]), gpu_indices, row["gbps"], row["wanted_gbps"], lane)
     return Job(
         request=from_wire(api.JobRequest.model_validate(row["request"])),
         state=JobState(row["state"]),
@@ -44,6 +48,11 @@ def job_of(row: Row) -> Job:
         grant=grant,
         **{column: row[column] for column in _JOB_COLUMNS},
     )
+
+
+def site_of(row: Row) -> Site:
+    lanes = tuple(Lane(**lane) for lane in row["lanes"]["lanes"])
+    return Site(LaneTable(**row["lanes"] | {"lanes": lanes}), row["frozen_at"])
 
 
 def token_of(row: Row) -> Token:

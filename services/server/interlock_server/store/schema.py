@@ -46,6 +46,7 @@ jobs = sa.Table(
     sa.Column("released_at", sa.Double),
     sa.Column("release_cause", sa.Text),
     sa.Column("lease_expires_at", sa.Double),
+    sa.Column("lane", _JSON),
     sa.Index("jobs_by_sequence", "sequence", unique=True),
 )
 holds = sa.Table(
@@ -61,6 +62,36 @@ link_rates = sa.Table(
     metadata,
     sa.Column("link", sa.Text, primary_key=True),
     sa.Column("gbps", sa.Double, nullable=False),
+)
+observed_rates = sa.Table(
+    "observed_rates",
+    metadata,
+    sa.Column("link", sa.Text, primary_key=True),
+    sa.Column("gbps", sa.Double, nullable=False),
+)
+site = sa.Table(
+    "site",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("lanes", _JSON, nullable=False),
+    sa.Column("frozen_at", sa.Double),
+)
+reservations = sa.Table(
+    "reservations",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("tenant", sa.Text, sa.ForeignKey("tenants.name"), nullable=False),
+    sa.Column("level", sa.Text, nullable=False),
+    sa.Column("domain", sa.Text, nullable=False),
+    sa.Column("gbps", sa.Double, nullable=False),
+    sa.Column("starts_at", sa.Double),
+    sa.Column("ends_at", sa.Double),
+)
+authority = sa.Table(
+    "authority",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("pem", sa.Text, nullable=False),
 )
 tokens = sa.Table(
     "tokens",

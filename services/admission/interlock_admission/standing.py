@@ -1,0 +1,122 @@
+"""Standing reservations: bandwidth on a domain's uplinks that only one tenant may be guaranteed.
+
+A tenant takes the larger of what it has reserved and what its jobs book, so its jobs draw on the
+reservation first. The allocator never sees one, and so lends whatever is unused.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from interlock_admission.ledger import Claim, Ledger
+from interlock_topology.arrays import Floats
+from interlock_topology.topology import RACK, Topology
+
+MAX_RESERVATIONS = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    name: str
+    tenant: str
+    level: str
+    domain: str
+    gbps: float
+    """In all. Each rail's cut takes its NICs' share."""
+    starts_at: float | None = None
+    ends_at: float | None = None
+
+    @property
+    def window(self) -> tuple[float, float]:
+        return (
+            -math.inf if self.starts_at is None else self.starts_at,
+            math.inf if self.ends_at is None else self.ends_at,
+        )
+
+    def overlaps(self, start: float, end: float) -> bool:
+        return self.window[0] < end and start < self.window[1]
+
+
+Closed = tuple[Reservation, ...]
+"""The reservations that a job must keep out of."""
+
+
+def spread(topology: Topology, reservation: Reservation) -> tuple[slice, Floats]:
+    """Its cuts, counted from the first uplink, and its rate on each. None if its domain is gone."""
+    levels = {name: level for level, name in enumerate(topology.levels[:-1], RACK)}
+    level = levels.get(reservation.level)
+    if level is None or (domain := topology.find_domain(level, reservation.domain)) is None:
+        return slice(0, 0), np.empty(0)
+    rails = topology.rails[level]
+    first, end = np.append(rails.first, len(rails.share))[domain : domain + 2]
+    offset = rails.cuts.start - len(topology.nics)
+    return slice(offset + first, offset + end), reservation.gbps * rails.share[first:end]
+
+
+def uplinks_by_tenant(topology: Topology, claims: Iterable[Claim]) -> dict[str, Floats]:
+    nics = len(topology.nics)
+    used: dict[str, Floats] = defaultdict(lambda: np.zeros(len(topology.cuts) - nics))
+    for claim in claims:
+        cuts, per_gbps = claim.load.above(nics)
+        used[claim.tenant][cuts] += per_gbps * claim.gbps
+    return used
+
+
+def most_unused(
+    topology: Topology, reservations: Iterable[Reservation], used: Mapping[str, Floats]
+) -> Floats:
+    """For each uplink cut, the most that is reserved and not booked at any one time."""
+    nothing = np.zeros(len(topology.cuts) - len(topology.nics))
+    surplus: dict[str, Floats] = {}
+    total, most = nothing.copy(), nothing.copy()
+    edges = [
+        (time, sign, one.tenant, *spread(topology, one))
+        for one in reservations
+        for time, sign in zip(one.window, (+1, -1), strict=True)
+    ]
+    for _, sign, tenant, cuts, gbps in sorted(edges, key=lambda edge: edge[:2]):
+        if tenant not in surplus:
+            surplus[tenant] = -used.get(tenant, nothing)
+        own = surplus[tenant][cuts]
+        total[cuts] += np.maximum(own + sign * gbps, 0) - np.maximum(own, 0)
+        own += sign * gbps
+        most[cuts] = np.maximum(most[cuts], total[cuts])
+    return most
+
+
+class Standing:
+    def __init__(
+        self, topology: Topology, ledger: Ledger, reservations: Mapping[str, Reservation]
+    ) -> None:
+        """`reservations` may change later."""
+        self._topology = topology
+        self._ledger = ledger
+        self._reservations = reservations
+        self._unused: dict[Closed, Floats] = {}
+        self._version = ledger.version
+
+    def closed_to(self, tenant: str, now: float, duration_s: float | None) -> Closed:
+        """A job that gives no duration may run into any window."""
+        end = now + (duration_s or math.inf)
+        others = (one for one in self._reservations.values() if one.tenant != tenant)
+        return tuple(one for one in others if one.overlaps(now, end))
+
+    def booked(self, closed: Closed) -> Floats:
+        """For each cut: what jobs have, and what is left of these reservations."""
+        ledger = self._ledger
+        if not closed:
+            return ledger.booked_gbps
+        if self._version != ledger.version:
+            self._unused, self._version = {}, ledger.version
+        if closed not in self._unused:
+            self._unused[closed] = most_unused(self._topology, closed, ledger.uplinks_by_tenant)
+        return ledger.booked_gbps + self._on_all_cuts(self._unused[closed])
+
+    def booked_when_idle(self, closed: Closed) -> Floats:
+        return self._on_all_cuts(most_unused(self._topology, closed, {}))
+
+    def _on_all_cuts(self, uplinks: Floats) -> Floats:
+        return np.concatenate((np.zeros(len(self._topology.nics)), uplinks))

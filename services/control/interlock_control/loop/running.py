@@ -1,0 +1,59 @@
+"""The admitted jobs, as the loop needs them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from interlock_admission.lanes import Lane
+from interlock_admission.ledger import Claim
+from interlock_admission.tenants import Tenant
+from interlock_admission.traffic import ABSENT
+from interlock_brownout.contest import Bid
+from interlock_control.records import Records
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Running:
+    id: str
+    tenant: Tenant
+    hosts: tuple[str, ...]
+    lane: Lane
+    claim: Claim
+    line_gbps: float
+    bid: Bid
+
+
+class RunningJobs:
+    def __init__(self) -> None:
+        self.by_id: dict[str, Running] = {}
+        self.on_host: dict[str, dict[str, Running]] = defaultdict(dict)
+
+    def follow(self, records: Records, claims: Mapping[str, Claim]) -> list[Running]:
+        """Returns the jobs that have started, changed or ended."""
+        ended = [self.by_id.pop(job_id) for job_id in self.by_id.keys() - claims.keys()]
+        for job in ended:
+            for host in job.hosts:
+                del self.on_host[host][job.id]
+        new = [
+            _running(records, claim)
+            for job_id, claim in claims.items()
+            if (old := self.by_id.get(job_id)) is None
+            or old.claim is not claim
+            or old.tenant is not records.tenants[claim.tenant]
+        ]
+        for job in new:
+            self.by_id[job.id] = job
+            for host in job.hosts:
+                self.on_host[host][job.id] = job
+        return ended + new
+
+
+def _running(records: Records, claim: Claim) -> Running:
+    job, tenant = records.jobs[claim.owner], records.tenants[claim.tenant]
+    assert job.grant is not None
+    lines = records.fabric.topology.line_gbps[claim.hosts[claim.hosts != ABSENT]]
+    line_gbps = float(lines.min()) if len(lines) else 0.0
+    limit_gbps = min(line_gbps, tenant.ceiling_gbps or math.inf)
+    bid = Bid(claim.load, claim.gbps, limit_gbps, tenant.job_priority(job.request.priority))
+    return Running(job.id, tenant, job.grant.hosts, job.grant.lane, claim, line_gbps, bid)

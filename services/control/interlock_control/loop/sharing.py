@@ -1,0 +1,100 @@
+"""One pass of the allocator over the running jobs, and what it means for each."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+
+from interlock_admission.reasons import Holder, figure
+from interlock_brownout.allocator import allocate
+from interlock_brownout.causes import find_cause
+from interlock_brownout.contest import Contest
+from interlock_control.loop.running import Running
+from interlock_topology.arrays import Bools, Floats
+from interlock_topology.capacity import Capacity
+from interlock_topology.names import some
+from interlock_topology.topology import Topology
+
+_LISTED = 16
+
+
+class Trouble(StrEnum):
+    BROWNOUT = "brownout"
+    BROKEN = "broken"
+
+
+@dataclass(frozen=True, slots=True)
+class Throttle:
+    """Why a job is under its guarantee. It keeps its figures, and is worded for each reader."""
+
+    code: Trouble
+    guarantee_gbps: float
+    assured_gbps: float
+    cut: str
+    capacity_gbps: float
+    nominal_gbps: float
+    links: tuple[str, ...]  # the first few that are down or slow
+    link_count: int  # of those
+    gave_way_to: tuple[Holder, ...]  # the largest few
+
+    def message(self) -> str:
+        """Names no job, so that anyone may read it."""
+        faults = f" ({some(self.links, 2, self.link_count)})" if self.links else ""
+        if self.code is Trouble.BROKEN:
+            return f"nothing passes the {self.cut}{faults}, which it needs"
+        room = (
+            f"{figure(self.capacity_gbps)} of {figure(self.nominal_gbps)} Gbit/s is left on"
+            if self.links
+            else f"more than the {figure(self.capacity_gbps)} Gbit/s there is has been promised on"
+        )
+        return (
+            f"it can count on {figure(self.assured_gbps)} of its {figure(self.guarantee_gbps)} "
+            f"Gbit/s a GPU: {room} the {self.cut}{faults}"
+            + (", where higher priorities go first" if self.gave_way_to else "")
+        )
+
+
+class Entrants:
+    """The running jobs, numbered as in the allocator's arrays."""
+
+    def __init__(self, topology: Topology, jobs: Iterable[Running]) -> None:
+        self.topology = topology
+        self.jobs = list(jobs)
+        self.number = {job.id: number for number, job in enumerate(self.jobs)}
+        self.contest = Contest([job.bid for job in self.jobs])
+        self.line_gbps: Floats = np.array([job.line_gbps for job in self.jobs])
+
+
+class Sharing:
+    def __init__(self, entrants: Entrants, capacity: Capacity, idle: Iterable[str] = ()) -> None:
+        """`capacity` must stay as it is for as long as this is asked about."""
+        contest = entrants.contest
+        self.entrants = entrants
+        self.capacity = capacity
+        self.busy: Bools = np.ones(len(contest), dtype=bool)
+        self.busy[[entrants.number[job] for job in idle]] = False
+        self.supply = contest.supply(capacity.cut_gbps)
+        self.allocation = allocate(contest, self.supply, self.busy)
+        self.short: Bools = self.allocation.assured_gbps < contest.guarantee_gbps
+        self.broken: Bools = contest.cut_off(self.supply)
+
+    def throttle(self, number: int) -> Throttle | None:
+        if not self.short[number]:
+            return None
+        entrants, topology, capacity = self.entrants, self.entrants.topology, self.capacity
+        cause = find_cause(entrants.contest, self.allocation, capacity.cut_gbps, number)
+        links = topology.cuts.links(cause.cut)
+        slow = links[capacity.link_gbps[links] < topology.fabric.links.gbps[links]]
+        ahead = ((entrants.jobs[other], gbps) for other, gbps in cause.ahead[:_LISTED])
+        return Throttle(
+            code=Trouble.BROKEN if self.broken[number] else Trouble.BROWNOUT,
+            guarantee_gbps=entrants.jobs[number].claim.gbps,
+            assured_gbps=float(self.allocation.assured_gbps[number]),
+            cut=topology.cut_name(cause.cut),
+            capacity_gbps=float(capacity.cut_gbps[cause.cut]),
+            nominal_gbps=float(topology.nominal_gbps[cause.cut]),
+            links=tuple(topology.fabric.links.ids[link] for link in slow[:_LISTED].tolist()),
+            link_count=len(slow),
+            gave_way_to=tuple(Holder(job.id, job.tenant.name, gbps) for job, gbps in ahead),
+        )

@@ -1,0 +1,119 @@
+"""What a stream may send. A message that fails ends its stream, and goes no further."""
+
+import math
+from collections.abc import Sized
+
+from google.protobuf.message import DecodeError
+from grpc import StatusCode
+
+from interlock_gateway.channels import Ended
+from interlock_proto import terms
+from interlock_proto.v1 import agent_pb2 as wire
+
+_BURST = 3 * terms.MAX_MESSAGES_PER_S
+_CLOCK_DRIFT = 0.001  # ten times a poor crystal's
+_MAX_ITEMS = 2048
+_MAX_GBPS = 1e12
+
+Body = wire.Register | wire.Report | wire.Answer
+
+
+class Inbox:
+    """One stream's messages, in turn."""
+
+    def __init__(self, now: float) -> None:
+        self._sequence = 0
+        self._allowance = float(_BURST)
+        self._heard_at = now
+        self._least_delay_s = math.inf  # between two clocks, so only its changes mean anything
+
+    def expect_answer(self) -> None:
+        """What the server asks for does not count against the agent's rate."""
+        self._allowance = min(self._allowance + 1, _BURST)
+
+    def read(self, data: bytes, now: float) -> Body | None:
+        """None for a kind of message that only a later release knows."""
+        quiet_s, self._heard_at = now - self._heard_at, now
+        self._allowance = min(self._allowance + quiet_s * terms.MAX_MESSAGES_PER_S, _BURST) - 1
+        if self._allowance < 0:
+            limit = f"more than {terms.MAX_MESSAGES_PER_S} messages a second"
+            raise Ended(StatusCode.RESOURCE_EXHAUSTED, limit)
+        message = _parse(data)
+        self._sequence += 1
+        if message.sequence != self._sequence:
+            raise _invalid(f"message {message.sequence} came where {self._sequence} was due")
+        self._check_age(now - message.clock_s, quiet_s)
+
+        kind = message.WhichOneof("body")
+        if (kind == "register") != (self._sequence == 1):
+            raise _invalid("the first message must register, and no other may")
+        if kind == "register":
+            register = message.register
+            _check_text(
+                host=register.host, version=register.agent_version, enforcer=register.enforcer
+            )
+            return register
+        if kind == "report":
+            return _checked_report(message.report)
+        return _checked_answer(message.answer) if kind == "answer" else None
+
+    def _check_age(self, delay_s: float, quiet_s: float) -> None:
+        if not math.isfinite(delay_s):
+            raise _invalid("clock_s is not a number")
+        self._least_delay_s = min(self._least_delay_s + quiet_s * _CLOCK_DRIFT, delay_s)
+        if (age_s := delay_s - self._least_delay_s) > terms.SILENCE_S:
+            raise _invalid(f"the message is stale: {age_s:.3g} s old")
+
+
+def _parse(data: bytes) -> wire.ConnectRequest:
+    if len(data) > terms.MAX_MESSAGE_BYTES:
+        limit = f"a message is over the limit of {terms.MAX_MESSAGE_BYTES // 1024} KiB"
+        raise Ended(StatusCode.RESOURCE_EXHAUSTED, limit)
+    try:
+        return wire.ConnectRequest.FromString(data)
+    except DecodeError:
+        raise _invalid("the message is not a ConnectRequest") from None
+
+
+def _checked_report(report: wire.Report) -> wire.Report:
+    """Telemetry decides nothing and is only shown, so the message's size is its one limit."""
+    parts: tuple[Sized, ...] = report.links, report.jobs, report.intents, report.nics, report.strays
+    _check_count(sum(map(len, parts)))
+    for link in report.links:
+        _check_text(nic=link.nic, state=link.state)
+        _check_range("a link's gbps", link.gbps, _MAX_GBPS)
+    for intent in report.intents:
+        _check_range("starts_in_s", intent.starts_in_s, terms.MAX_INTENT_LEAD_S)
+    for stray in report.strays:
+        _check_text(nic=stray.nic, where=stray.where)
+        _check_range("mean_gbps", stray.mean_gbps, _MAX_GBPS)
+    return report
+
+
+def _checked_answer(answer: wire.Answer) -> wire.Answer:
+    _check_count(sum(1 + len(result.nics) for result in answer.results))
+    _check_text(error=answer.error)
+    for result in answer.results:
+        _check_text(problem=result.problem)
+        _check_range("ceiling_gbps", result.ceiling_gbps, _MAX_GBPS)
+    return answer
+
+
+def _check_count(items: int) -> None:
+    if items > _MAX_ITEMS:
+        raise Ended(StatusCode.RESOURCE_EXHAUSTED, f"a message has over {_MAX_ITEMS:,} items")
+
+
+def _check_text(**fields: str) -> None:
+    for name, text in fields.items():
+        if len(text.encode()) > terms.MAX_TEXT_BYTES:
+            raise _invalid(f"{name} is longer than {terms.MAX_TEXT_BYTES:,} bytes")
+
+
+def _check_range(name: str, value: float, most: float) -> None:
+    if not 0 <= value <= most:
+        raise _invalid(f"{name} must be from 0 to {most:g}, not {value:g}")
+
+
+def _invalid(message: str) -> Ended:
+    return Ended(StatusCode.INVALID_ARGUMENT, message)

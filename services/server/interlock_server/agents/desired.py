@@ -1,0 +1,46 @@
+"""A host's plan, as its agent is sent it."""
+
+import math
+from functools import lru_cache
+
+from interlock_admission.lanes import Lane, LaneTable
+from interlock_control.loop.desired import HostPlan
+from interlock_proto.v1 import agent_pb2 as wire
+
+
+def desired_state(
+    plan: HostPlan, table: LaneTable, version: wire.Version, provisional: bool
+) -> wire.DesiredState:
+    state = wire.DesiredState(version=version, provisional=provisional)
+    state.MergeFrom(_fixed_part(plan.nics, table))
+    for job in plan.jobs:
+        state.jobs.add(id=job.id, lane=_lane(job.lane), nics=job.nics)
+    for (lane, rates), nics in plan.settings.items():
+        state.settings.add(
+            nics=nics,
+            lane=_lane(lane),
+            guarantee_gbps=rates.guarantee_gbps,
+            ceiling_gbps=_finite(rates.ceiling_gbps),
+            fallback_gbps=_finite(rates.fallback_gbps),
+        )
+    return state
+
+
+@lru_cache(maxsize=256)
+def _fixed_part(nics: tuple[tuple[str, float], ...], table: LaneTable) -> wire.DesiredState:
+    return wire.DesiredState(
+        nics=[wire.Nic(name=name, nominal_gbps=gbps) for name, gbps in nics],
+        lossless=table.lossless,
+        unlimited_lane=_lane(table.unlimited) if table.unlimited else None,
+    )
+
+
+@lru_cache(maxsize=256)
+def _lane(lane: Lane) -> wire.Lane:
+    return wire.Lane(
+        index=lane.index, dscp=lane.dscp, priority=lane.priority, service_level=lane.service_level
+    )
+
+
+def _finite(gbps: float) -> float | None:
+    return gbps if gbps < math.inf else None

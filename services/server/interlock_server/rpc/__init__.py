@@ -1,0 +1,1 @@
+"""gRPC: admission, the agents' gateway, health and reflection."""

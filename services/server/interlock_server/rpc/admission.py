@@ -1,0 +1,228 @@
+"""AdmissionService. Each call is a REST route's own function, with its models and its roles."""
+
+import logging
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Annotated, Any, TypeVar
+
+import grpc
+from fastapi import Response
+from google.protobuf.json_format import ParseDict
+from google.protobuf.message import Message
+from grpc import StatusCode
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from interlock import api
+from interlock_control.commands import Why
+from interlock_control.records import Role
+from interlock_proto.v1 import admission_pb2 as wire
+from interlock_proto.v1 import admission_pb2_grpc
+from interlock_server.rest import access, accounts, events, inventory, jobs
+from interlock_server.rest.access import Caller
+from interlock_server.rest.parameters import Limit, Wait
+from interlock_server.rest.problems import Problem, as_problem, unavailable
+from interlock_server.service import Service
+
+SERVICE = wire.DESCRIPTOR.services_by_name["AdmissionService"].full_name
+
+_BY_STATUS = {
+    401: StatusCode.UNAUTHENTICATED,
+    403: StatusCode.PERMISSION_DENIED,
+    404: StatusCode.NOT_FOUND,
+    409: StatusCode.FAILED_PRECONDITION,
+    422: StatusCode.INVALID_ARGUMENT,
+    503: StatusCode.UNAVAILABLE,
+}
+_BY_CODE: dict[str, StatusCode] = {Why.ID_TAKEN: StatusCode.ALREADY_EXISTS}
+_LOOK_AGAIN_S = 1.0  # for what changes with no commit, such as how a job is enforced
+
+Context = grpc.aio.ServicerContext[Any, Any]
+_Answer = TypeVar("_Answer", bound=Message)
+
+log = logging.getLogger("interlock")
+
+
+class _Parameters(BaseModel):
+    """What REST takes in a path or a query, and FastAPI checks there."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    name: api.Name = "unused"
+    owner: api.Name = "unused"
+    wait_s: Wait = 0
+    state: jobs.State | None = None
+    limit: Limit = 100
+    cursor: Annotated[str | None, Field(pattern=jobs.CURSOR)] = None
+    after: events.After = 0
+    tenant: api.Name | None = None
+    job: api.Name | None = None
+
+
+def bearer(context: Context) -> str:
+    metadata = context.invocation_metadata() or ()
+    return next((str(value) for key, value in metadata if key == "authorization"), "")
+
+
+class Admission(admission_pb2_grpc.AdmissionServiceServicer):
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    async def SubmitJob(
+        self, request: wire.SubmitJobRequest, context: Context
+    ) -> wire.SubmitJobResponse:
+        async with self._as(access.SUBMITTERS, context) as caller:
+            body, response = (
+                api.JobRequest.model_validate(_fields(request.job)),
+                Response(status_code=201),
+            )
+            job = await jobs.submit_job(caller, body, response, request.dry_run)
+            return wire.SubmitJobResponse(job=_job(job), created=response.status_code == 201)
+
+    async def GetJob(self, request: wire.GetJobRequest, context: Context) -> wire.GetJobResponse:
+        async with self._as(access.READERS, context) as caller:
+            wait_s = _Parameters(wait_s=request.wait_s).wait_s
+            return wire.GetJobResponse(job=_job(await jobs.get_job(caller, request.id, wait_s)))
+
+    async def ListJobs(
+        self, request: wire.ListJobsRequest, context: Context
+    ) -> wire.ListJobsResponse:
+        async with self._as(access.READERS, context) as caller:
+            given = {key: value for key, value in _fields(request).items() if value != ""}
+            asked = _Parameters.model_validate(given)
+            page = await jobs.list_jobs(
+                caller, asked.state, asked.tenant, asked.limit, asked.cursor
+            )
+            return wire.ListJobsResponse(items=map(_job, page.items), next_cursor=page.next_cursor)
+
+    async def RenewJob(
+        self, request: wire.RenewJobRequest, context: Context
+    ) -> wire.RenewJobResponse:
+        async with self._as(access.SUBMITTERS, context) as caller:
+            patch = api.JobPatch(candidates=list(request.candidates) or None)
+            return wire.RenewJobResponse(job=_job(await jobs.renew_job(caller, request.id, patch)))
+
+    async def ReleaseJob(
+        self, request: wire.ReleaseJobRequest, context: Context
+    ) -> wire.ReleaseJobResponse:
+        async with self._as(access.SUBMITTERS, context) as caller:
+            return wire.ReleaseJobResponse(job=_job(await jobs.release_job(caller, request.id)))
+
+    async def WatchJob(
+        self, request: wire.WatchJobRequest, context: Context
+    ) -> AsyncIterator[wire.WatchJobResponse]:
+        last = None
+        while last is None or last.state != "released":
+            async with self._as(access.READERS, context) as caller:
+                job = await _changed(caller, request.id, last)
+            if job != last:
+                last = job
+                yield wire.WatchJobResponse(job=_job(job))
+
+    async def WatchEvents(
+        self, request: wire.WatchEventsRequest, context: Context
+    ) -> AsyncIterator[wire.WatchEventsResponse]:
+        given = _fields(request)
+        while True:
+            async with self._as(access.READERS, context) as caller:
+                asked = _Parameters.model_validate(given)
+                _require_open(caller)
+                page = await events.list_events(
+                    caller, asked.after, asked.tenant, asked.job, 500, 15
+                )
+            given["after"] = page.next_after
+            for event in page.items:
+                yield wire.WatchEventsResponse(event=_message(event, wire.Event()))
+
+    async def SetTenant(
+        self, request: wire.SetTenantRequest, context: Context
+    ) -> wire.SetTenantResponse:
+        async with self._as(access.ADMINS, context) as caller:
+            name, settings = _Parameters(name=request.name).name, _fields(request)
+            del settings["name"]
+            tenant = await accounts.set_tenant(caller, name, api.TenantRequest(**settings))
+            return wire.SetTenantResponse(tenant=_message(tenant, wire.Tenant()))
+
+    async def GetTenant(
+        self, request: wire.GetTenantRequest, context: Context
+    ) -> wire.GetTenantResponse:
+        async with self._as(access.READERS, context) as caller:
+            tenant = await accounts.get_tenant(caller, request.name)
+            return wire.GetTenantResponse(tenant=_message(tenant, wire.Tenant()))
+
+    async def GetHost(self, request: wire.GetHostRequest, context: Context) -> wire.GetHostResponse:
+        async with self._as(access.READERS, context) as caller:
+            host = await inventory.get_host(caller, request.name)
+            return wire.GetHostResponse(host=_message(host, wire.Host()))
+
+    async def PlaceHold(
+        self, request: wire.PlaceHoldRequest, context: Context
+    ) -> wire.PlaceHoldResponse:
+        async with self._as(access.SCHEDULERS, context) as caller:
+            owner, body = (
+                _Parameters(owner=request.owner).owner,
+                api.HoldRequest(cause=request.cause),
+            )
+            host = await inventory.place_hold(caller, request.name, owner, body)
+            return wire.PlaceHoldResponse(host=_message(host, wire.Host()))
+
+    async def LiftHold(
+        self, request: wire.LiftHoldRequest, context: Context
+    ) -> wire.LiftHoldResponse:
+        async with self._as(access.SCHEDULERS, context) as caller:
+            host = await inventory.lift_hold(caller, request.name, request.owner)
+            return wire.LiftHoldResponse(host=_message(host, wire.Host()))
+
+    @asynccontextmanager
+    async def _as(self, roles: tuple[Role, ...], context: Context) -> AsyncIterator[Caller]:
+        """A stream enters it for each message, so that a token which is revoked ends it."""
+        try:
+            yield access.authenticate(self._service, bearer(context)).require_role(roles)
+        except ValidationError as invalid:
+            await _refuse(context, Problem(422, Why.INVALID, api.field_errors(invalid.errors())))
+        except Exception as error:
+            problem = as_problem(error)
+            if problem.body.status not in _BY_STATUS:
+                log.exception("a gRPC call failed")
+            await _refuse(context, problem)
+
+
+async def _refuse(context: Context, problem: Problem) -> None:
+    body = problem.body
+    code = _BY_CODE.get(body.code) or _BY_STATUS.get(body.status, StatusCode.INTERNAL)
+    await context.abort(code, body.detail[:1000], (("interlock-code", body.code),))
+
+
+def _require_open(caller: Caller) -> None:
+    if caller.leader.watch.closed:
+        raise unavailable("the server is stopping")
+
+
+async def _changed(caller: Caller, job_id: str, last: api.Job | None) -> api.Job:
+    """The job, at once if it differs from `last`, and otherwise after a wait."""
+    if (job := await jobs.get_job(caller, job_id)) == last:
+        _require_open(caller)
+        await caller.leader.watch.wait(job_id, _LOOK_AGAIN_S)
+    return job
+
+
+def _fields(message: Message) -> dict[str, Any]:
+    """Those that are set, as the JSON body would have them."""
+    return {field.name: _plain(value) for field, value in message.ListFields()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Message):
+        return _fields(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value if isinstance(value, str | int | float) else list(map(_plain, value))
+
+
+def _message(answer: BaseModel, empty: _Answer) -> _Answer:
+    return ParseDict(answer.model_dump(mode="json", exclude_none=True), empty)
+
+
+def _job(job: api.Job) -> wire.Job:
+    fields = job.model_dump(exclude_none=True)
+    fields["gpu_indices"] = [{"indices": own} for own in job.gpu_indices]
+    return wire.Job(**fields)
