@@ -51,6 +51,7 @@ def dialler_for(server: str | None, state_dir: Path, no_auth: bool) -> Dialler:
 
 
 def start_log() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # or it adds a line for each failed attempt
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     logging.getLogger("interlock").setLevel(logging.INFO)
 

@@ -58,7 +58,7 @@ class Agent:
         self._host = host
         self._dialler = dialler
         self._node = node
-        self._observer = observer or Observer()
+        self._observer = Observer() if observer is None else observer
         self._device = device or Inline()
         self._surveyor = surveyor
         self._orders = node.first_orders
