@@ -25,13 +25,13 @@ def test_a_job_is_admitted_queued_and_released(serve):
         "hosts": ["b2", "a1"],
         "gpu_indices": [list(range(8))] * 2,
         "gbps": 80,
+        "ceiling_gbps": 100,
         "enforcement": "accounted",
         "lane": {"index": 0, "dscp": 0, "service_level": 0},
         "slice": None,
         "reason": None,
     }
     assert {field: first[field] for field in expected} == expected
-    assert first["ceiling_gbps"] in (80, 100)  # the rest is lent at the next tick
     assert server.job("first") == first
 
     second = server.submit("second", 16, tenant="b", gbps=30)
@@ -48,6 +48,7 @@ def test_a_job_is_admitted_queued_and_released(serve):
         "holders": [{"job": "first", "tenant": "a", "gbps": 640}],
         "others_gbps": 0,
         "start_gbps": 20,
+        "reserved_gbps": 0,
     }
 
     released = server.release("first")

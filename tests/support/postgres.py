@@ -31,11 +31,13 @@ class Postgres:
         self._binaries = find_binaries()
         self._folder = Path(tempfile.mkdtemp(prefix="interlock-postgres-"))
         self._names = count()
-        self._user = {}
+        self._as_user = []
         if os.geteuid() == 0:  # Postgres refuses to run as root
             nobody = pwd.getpwnam("nobody")
             os.chown(self._folder, nobody.pw_uid, nobody.pw_gid)
-            self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            # Not subprocess's `user`, which needs a full fork, and gRPC's threads crash in one.
+            ids = f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}"
+            self._as_user = ["setpriv", *ids, "--clear-groups"]
 
     def __enter__(self):
         self._run("initdb", "-A", "trust", "-U", "postgres", "-E", "UTF8", "--locale=C", "-N")
@@ -65,7 +67,7 @@ class Postgres:
     def _run(self, program, *arguments):
         command = [self._binaries / program, "-D", self._folder / "data", *arguments]
         subprocess.run(
-            command, check=True, cwd=self._folder, stdout=subprocess.DEVNULL, **self._user
+            [*self._as_user, *command], check=True, cwd=self._folder, stdout=subprocess.DEVNULL
         )
 
 

@@ -96,7 +96,7 @@ def _fill(
         # What a cut offers only grows as others settle, so a job that has all it wants is done.
         settled = level == wanted
         settled[full.job] = True
-        stopped_by[full.job] = contest.shared_cuts[full.cut]
+        stopped_by[full.job] = full.cut
         done = loads.where(settled[loads.job])
         rise[done.job] = level[done.job]
         left -= done.on_cuts(rise * weight, cuts)

@@ -20,11 +20,14 @@ def find_cause(contest: Contest, allocation: Allocation, cut_gbps: Floats, job: 
     """A cut that is down is the cause, whatever else is full. NICs come first among those."""
     load = contest.bids[job].load
     alone_gbps = cut_gbps[load.cuts] / load.per_gbps
-    cut = int(allocation.stopped_by[job])
-    if cut == OWN_CUT or alone_gbps.min() == 0:
+    shared = int(allocation.stopped_by[job])
+    if shared == OWN_CUT or alone_gbps.min() == 0:
         return Cause(int(load.cuts[alone_gbps.argmin()]))
-    there = contest.shared.where(contest.shared.cut == np.searchsorted(contest.shared_cuts, cut))
+    there = contest.shared.where(contest.shared.cut == shared)
     ahead = there.where(contest.priority[there.job] > contest.priority[job])
     gbps = ahead.per_gbps * allocation.assured_gbps[ahead.job]
     order = np.argsort(-gbps, kind="stable")
-    return Cause(cut, tuple(zip(ahead.job[order].tolist(), gbps[order].tolist(), strict=True)))
+    return Cause(
+        contest.weakest_cut(shared, cut_gbps),
+        tuple(zip(ahead.job[order].tolist(), gbps[order].tolist(), strict=True)),
+    )

@@ -1,7 +1,7 @@
 """The running jobs and their loads, as the arrays that the allocator works on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +48,10 @@ class Supply:
 
 
 class Contest:
-    """A cut that one job has to itself folds into a cap on that job. Most are NICs."""
+    """Cuts with the same loads count as their weakest, and a job's own cuts as a cap on it.
+
+    That leaves a few hundred shared cuts of the 135,000 at full scale, numbered anew.
+    """
 
     def __init__(self, bids: Sequence[Bid]) -> None:
         loads, guarantees, limits, priorities = zip(*bids, strict=True) if bids else ((),) * 4
@@ -58,30 +61,26 @@ class Contest:
         self.top_gbps: Floats = np.maximum(np.array(limits), self.guarantee_gbps)
         self.priority: Ints = np.array(priorities, dtype=np.int64)
 
-        counts = np.array([len(load.cuts) for load in loads], dtype=np.int64)
-        self._loaded = np.flatnonzero(counts)
-        self._starts = (np.cumsum(counts) - counts)[self._loaded]
-        self._cuts = np.concatenate([load.cuts for load in (NO_LOAD, *loads)])
-        self._per_gbps = np.concatenate([load.per_gbps for load in (NO_LOAD, *loads)])
-
-        is_shared = np.bincount(self._cuts) > 1
-        self._shared_entries = entries = np.flatnonzero(is_shared[self._cuts])
-        self.shared_cuts: Ints = np.flatnonzero(is_shared)
-        self.shared = Loads(
-            np.repeat(np.arange(len(bids)), counts)[entries],
-            (np.cumsum(is_shared) - 1)[self._cuts[entries]],
-            self._per_gbps[entries],
-        )
+        self._bundle_start, bundled = _bundle(loads)
+        is_shared = np.bincount(bundled.cut, minlength=len(self._bundle_start) - 1) > 1
+        self._shared_bundles: Ints = np.flatnonzero(is_shared)
+        self._own = bundled.where(~is_shared[bundled.cut])
+        shared = bundled.where(is_shared[bundled.cut])
+        self.shared = replace(shared, cut=(np.cumsum(is_shared) - 1)[shared.cut])
 
     def __len__(self) -> int:
         return len(self.bids)
 
     def supply(self, cut_gbps: Floats) -> Supply:
-        rates = cut_gbps[self._cuts] / self._per_gbps
-        rates[self._shared_entries] = np.inf
+        weakest = np.minimum.reduceat(cut_gbps[: self._bundle_start[-1]], self._bundle_start[:-1])
         own = np.full(len(self), np.inf)
-        own[self._loaded] = np.minimum.reduceat(rates, self._starts)
-        return Supply(cut_gbps[self.shared_cuts], own)
+        np.minimum.at(own, self._own.job, weakest[self._own.cut] / self._own.per_gbps)
+        return Supply(weakest[self._shared_bundles], own)
+
+    def weakest_cut(self, shared: int, cut_gbps: Floats) -> int:
+        """The fabric's cut that decides a shared one."""
+        first, end = self._bundle_start[self._shared_bundles[shared] :][:2]
+        return int(first + cut_gbps[first:end].argmin())
 
     def cut_off(self, supply: Supply) -> Bools:
         """The jobs that need a NIC or a cut which is down."""
@@ -91,7 +90,29 @@ class Contest:
 
     def contested(self, supply: Supply) -> Bools:
         """The jobs that share a cut which its jobs could overfill. No other needs holding back."""
-        tight = self.shared.on_cuts(self.top_gbps, len(self.shared_cuts)) > supply.shared_gbps
+        tight = self.shared.on_cuts(self.top_gbps, len(supply.shared_gbps)) > supply.shared_gbps
         contested = np.zeros(len(self), dtype=bool)
         contested[self.shared.job[tight[self.shared.cut]]] = True
         return contested
+
+
+def _bundle(loads: Sequence[Load]) -> tuple[Ints, Loads]:
+    """Joins neighbouring cuts that carry just the same loads, as a domain's rails mostly do.
+
+    Returns where each bundle starts, with the end of the last, and the loads on the bundles.
+    """
+    ends = np.cumsum([0, *(len(load.cuts) for load in loads)])
+    cuts = np.concatenate([load.cuts for load in (NO_LOAD, *loads)])
+    per_gbps = np.concatenate([load.per_gbps for load in (NO_LOAD, *loads)])
+    repeats = np.zeros(len(cuts) + 1, dtype=bool)  # this job has the same on the cut before
+    repeats[1:-1] = (cuts[1:] == cuts[:-1] + 1) & (per_gbps[1:] == per_gbps[:-1])
+    repeats[ends] = False
+
+    jobs_on_cut = np.bincount(cuts)
+    starts_bundle = np.diff(jobs_on_cut, prepend=-1) != 0
+    starts_bundle[cuts[~repeats[:-1]]] = True
+    starts, kept = np.flatnonzero(starts_bundle), np.flatnonzero(starts_bundle[cuts])
+    job = np.repeat(np.arange(len(loads)), np.diff(np.searchsorted(kept, ends)))
+    bundle_of = np.empty(len(jobs_on_cut), dtype=np.int64)
+    bundle_of[starts] = np.arange(len(starts))
+    return np.append(starts, len(jobs_on_cut)), Loads(job, bundle_of[cuts[kept]], per_gbps[kept])

@@ -105,7 +105,7 @@ def _check_room(state: State, new: Reservation, now: float) -> None:
         return
     worst = int(np.argmax(over / wanted))
     name = topology.cut_name(len(topology.nics) + cuts.start + worst)
-    most = round_down(max(0.0, new.gbps * (1 - over[worst] / wanted[worst])))
+    most = round_down(max(0.0, round(new.gbps * (1 - over[worst] / wanted[worst]), 9)))
     raise Refusal(
         Why.NO_ROOM,
         f"with its jobs and reservations, the {name} would be {figure(over[worst])} Gbit/s over "

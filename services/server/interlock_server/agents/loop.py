@@ -25,6 +25,7 @@ _SAVE_AGAIN_S = 0.5
 # A tick may come early, once the loop has rested this many times as long as the last one took.
 _REST_BEFORE_FAULT = 1
 _REST_BEFORE_NEWS = 20
+_FEW_JOBS = 64  # a tick then costs less than a commit, so answers can have their ceilings at once
 _BUSY = {wire.ACTIVITY_BUSY: True, wire.ACTIVITY_IDLE: False}
 
 log = logging.getLogger("interlock")
@@ -50,13 +51,17 @@ class Loop:
         leader = self._leader
         self.governor = Governor(leader.view.records, leader.view.claims, leader.now())
         leader.is_running = self.governor.activity.is_running
-        leader.on_change = lambda faults: self._hurry(
-            _REST_BEFORE_FAULT if faults else _REST_BEFORE_NEWS
-        )
+        leader.on_change = self._committed
 
     async def run(self) -> None:
         """Until it is cancelled."""
         await asyncio.gather(self._tick_forever(), self._listen_forever(), self._save_forever())
+
+    def _committed(self, of_links: bool) -> None:
+        if len(self._leader.view.claims) <= _FEW_JOBS:
+            self._hurry(0)
+        else:
+            self._hurry(_REST_BEFORE_FAULT if of_links else _REST_BEFORE_NEWS)
 
     def _hurry(self, rest: int) -> None:
         self._due_at = min(self._due_at, self._rested_from + rest * self._took_s)
