@@ -40,6 +40,7 @@ TENANTS = {
 _SUBNETS = {"a1": "10.1.1", "a2": "10.1.2", "b1": "10.2.1", "b2": "10.2.2"}
 _UPLINK_ADDRESSES = {"a": "10.0.0.1", "b": "10.0.0.2"}
 _GRPC = "192.168.0.1:7401"
+_QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 _GBPS = {"": 1e-9, "K": 1e-6, "M": 1e-3, "G": 1, "T": 1e3}
 
 
@@ -70,8 +71,7 @@ class Network:
 
     def __init__(self, stack, link_gbps):
         self.nominal_gbps = link_gbps
-        # Receivers first, so that they go last and no sender complains.
-        self.hosts = {host: stack.enter_context(Namespace()) for host in reversed(_SUBNETS)}
+        self.hosts = {host: stack.enter_context(Namespace()) for host in _SUBNETS}
         self._leaves = {rack: stack.enter_context(Namespace()) for rack in "ab"}
         self._senders = {}
         self._leaves["a"].cable("uplink", self._leaves["b"], "uplink")
@@ -115,7 +115,7 @@ class Network:
         self._senders[name] = self.hosts[tenant.sender].start(
             *("iperf3", "--client", f"{_SUBNETS[tenant.receiver]}.2", "--time", 3600),
             *("--parallel", tenant.flows, "--congestion", "cubic", "--tos", DSCP << 2),
-            stdout=subprocess.DEVNULL,
+            **_QUIET,
         )
 
     def pause(self, name):
@@ -141,7 +141,7 @@ class Network:
 
     def _listen(self, name):
         host = self.hosts[name]
-        receiver = host.start("iperf3", "--server", stdout=subprocess.DEVNULL)
+        receiver = host.start("iperf3", "--server", **_QUIET)
         eventually(lambda: host.run("ss --listening --tcp --no-header"))
         return receiver
 
