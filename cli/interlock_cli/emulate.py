@@ -3,7 +3,6 @@
 import gc
 import io
 import logging
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -86,12 +85,16 @@ async def _run(emulator: Emulator, steps: Sequence[script.Step], is_live: bool) 
         try:
             await script.play(steps)
             if is_live:
-                # Unbuffered, since a thread that waits on a buffer holds a lock that exit needs.
-                await script.play_live(_standard_input().readline, emulator)
+                await script.play_live(_read_standard_input, emulator)
         except script.Quit:
             return
         await emulator.run_on()
 
 
-def _standard_input() -> io.FileIO:
-    return io.FileIO(sys.stdin.fileno(), closefd=False)
+def _read_standard_input() -> bytes:
+    """Unbuffered, since a thread that waits on a buffer holds a lock that exit needs."""
+    try:
+        with io.FileIO(0, closefd=False) as file:
+            return file.readline()
+    except OSError as error:
+        raise InputError(f"cannot read standard input: {error.strerror}") from None

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.server import eventually
+from support.server import ADMIN_TOKEN, eventually
 from support.sysfs import H100_PORTS, one_host
 
 
@@ -68,3 +68,18 @@ def test_second_ports_unknown_nics_and_unknown_hosts(data, sysfs, serve, start_a
     [message] = stranger.log().splitlines()
     assert "gpu01.cluster.local" in message
     assert "'gpu01'" in message
+
+
+def test_a_loopback_server_takes_a_good_token_and_no_tls(sysfs, serve, start_agent, cli, tmp_path):
+    sysfs.add("mlx5_0", 50)
+    server = serve(one_host({"mlx5_0": 100}), auth=True)
+    stranger = start_agent(server.grpc, no_auth=False, env={"INTERLOCK_TOKEN": "a-wrong-one"})
+    assert stranger.wait() == 1
+    assert "the server refused host 'gpu01'" in stranger.log()
+    start_agent(server.grpc, no_auth=False, env={"INTERLOCK_TOKEN": ADMIN_TOKEN})
+    eventually(lambda: link_gbps(server, "mlx5_0") == 50)
+
+    flags = "--server", server.url, "--token", ADMIN_TOKEN, "--state-dir", tmp_path / "state"
+    cli("enrol", "gpu01", *flags)
+    enrolled = start_agent(server.grpc, no_auth=False)
+    eventually(lambda: "the server does not use TLS there" in enrolled.log())

@@ -27,6 +27,8 @@ SLOW_RETRY_S = 20.0
 
 _SURVEY_WITHIN_S = 0.5
 _REVIEW_EVERY_S = terms.FULL_REPORT_EVERY_S - _SURVEY_WITHIN_S - 0.1
+_REVIEW_SLOT_S = 0.1
+"""Emulated agents that wake together cost far less than those that wake one by one."""
 _REFUSALS = (StatusCode.NOT_FOUND, StatusCode.UNAUTHENTICATED, StatusCode.PERMISSION_DENIED)
 
 
@@ -123,7 +125,8 @@ class Agent:
     async def _keep_reviewing(self) -> None:
         while True:
             await self._review_alarm.wait()
-            self._review_alarm.set(time.monotonic() + self._review_pause_s)
+            due = time.monotonic() + self._review_pause_s
+            self._review_alarm.set(due - due % _REVIEW_SLOT_S)
             self._review_pause_s = _REVIEW_EVERY_S
             survey = await self._survey()
             self._publish(*await self._device.call(partial(self._node.review, survey)))

@@ -16,6 +16,7 @@ _OPTIONS = (
     # Or channels to one address would share a connection, and with it gRPC's own backoff.
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.enable_retries", 0),
+    ("grpc.http2.bdp_probe", 0),  # its pings would double the packets
     ("grpc.enable_channelz", 0),
     ("grpc.service_config_disable_resolution", 1),
 )

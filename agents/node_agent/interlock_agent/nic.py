@@ -70,13 +70,14 @@ class Nic:
         if in_full or self.lane_traffic:  # a real NIC takes milliseconds over these
             self._read_priorities(now)
         if self.lane_traffic:
-            by_dscp = _by_key([enforcer.sent_bytes(port) or {} for port in self.ports])
-            self.lane_traffic.read(
-                {dscp: sum(totals) for dscp, totals in by_dscp.items()},
-                {number: priority.sent for number, priority in self.priorities.items()},
-                sent,
-                now,
-            )
+            by_priority = {number: priority.sent for number, priority in self.priorities.items()}
+            self.lane_traffic.read(self._sent_by_dscp(enforcer), by_priority, sent, now)
+
+    def _sent_by_dscp(self, enforcer: Enforcer) -> Mapping[int | None, int]:
+        if len(self.ports) == 1:
+            return enforcer.sent_bytes(self.ports[0]) or {}
+        by_dscp = _by_key([enforcer.sent_bytes(port) or {} for port in self.ports])
+        return {dscp: sum(totals) for dscp, totals in by_dscp.items()}
 
     def _traffic(self) -> Traffic:
         if len(self.ports) == 1:
@@ -84,8 +85,11 @@ class Nic:
         return Traffic(*_sum_columns(map(self._hardware.traffic, self.ports)))
 
     def _read_priorities(self, now: float) -> None:
-        readings = _by_key([self._hardware.priorities(port) for port in self.ports])
-        self.priorities = {key: Priority(*_sum_columns(rows)) for key, rows in readings.items()}
+        if len(self.ports) == 1:
+            self.priorities = self._hardware.priorities(self.ports[0])
+        else:
+            by_number = _by_key([self._hardware.priorities(port) for port in self.ports])
+            self.priorities = {n: Priority(*_sum_columns(rows)) for n, rows in by_number.items()}
         for number, priority in self.priorities.items():
             sent, received = self.priority_meters[number]
             sent.read(priority.sent, now)

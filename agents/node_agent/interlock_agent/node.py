@@ -107,7 +107,8 @@ class Node:
         for nic in self._nics.values():
             nic.find_ports()
         self._sample(everything=True)
-        self._enforce(repair=True)
+        if self._limits:
+            self._enforce(repair=True)
         self._save()
         return self._status(), telemetry.measure(self._nics.values(), survey.ports, self.enforcer)
 

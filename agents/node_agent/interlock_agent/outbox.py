@@ -38,7 +38,8 @@ class Outbox:
         messages = []
         if self._owes_answer():
             self._answered = self.status.orders.pushes, self.status.results
-            messages.append(wire.ConnectRequest(answer=_answer(self.status)))
+            messages.append(wire.ConnectRequest())
+            _fill_answer(messages[-1].answer, self.status)
         if self._owes_report():
             report = self._report()
             if report.full or report.links or report.jobs or report.intents:
@@ -87,13 +88,12 @@ def first_problem(results: Results) -> str:
     return f"lane {lane} on {nic}{more}: {problem}"
 
 
-def _answer(status: Status) -> wire.Answer:
+def _fill_answer(answer: wire.Answer, status: Status) -> None:
     orders = status.orders
-    answer = wire.Answer(
-        version=wire.Version(**orders.latest._asdict()),
-        error=clipped(orders.refusal or first_problem(status.results)),
-        in_use=orders.desired.push.version if orders.desired.version else None,
-    )
+    answer.error = clipped(orders.refusal or first_problem(status.results))
+    answer.version.cluster_id, answer.version.epoch, answer.version.sequence = orders.latest
+    if orders.desired.version:
+        answer.in_use.CopyFrom(orders.desired.push.version)
     alike: defaultdict[tuple[int, Result], list[str]] = defaultdict(list)
     for (nic, lane), result in status.results.items():
         alike[lane, result].append(nic)
@@ -106,7 +106,6 @@ def _answer(status: Status) -> wire.Answer:
             ceiling_gbps=result.ceiling_gbps,
             problem=clipped(result.problem, room),
         )
-    return answer
 
 
 def _shed_detail(report: wire.Report) -> None:

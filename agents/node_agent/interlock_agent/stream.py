@@ -73,7 +73,7 @@ class Stream:
         except TimeoutError:
             return Ending(None, "it does not answer")
         except grpc.aio.AioRpcError as error:
-            return Ending(error.code(), error.details() or error.code().name)
+            return Ending(error.code(), _explained(error))
         except asyncio.CancelledError:
             if _is_being_cancelled():
                 raise
@@ -96,6 +96,16 @@ class Stream:
         self._sequence += 1
         message.sequence, message.clock_s = self._sequence, time.monotonic()
         await call.write(message)
+
+
+def _explained(error: grpc.aio.AioRpcError) -> str:
+    details = error.details() or error.code().name
+    if "WRONG_VERSION_NUMBER" in details:  # what TLS makes of an answer in plain text
+        return (
+            "this host has an identity, but the server does not use TLS there; give the server "
+            "--tls-cert, or give the agent --no-auth, or INTERLOCK_TOKEN and an empty --state-dir"
+        )
+    return details
 
 
 def _is_being_cancelled() -> bool:

@@ -23,7 +23,8 @@ def measure(
         if nic.ports:
             figures.link_layer = "InfiniBand" if nic.ports[0].infiniband else "Ethernet"
             _add_rates(figures, nic)
-            _add_details(figures, list(filter(None, map(details.get, nic.ports))))
+            if details:
+                _add_details(figures, [details[port] for port in nic.ports if port in details])
             _add_ceiling_range(figures, [enforcer.ceiling_range(port) for port in nic.ports])
         if nic.lane_traffic:
             for where, gbps in nic.lane_traffic.strays(nic.nominal_gbps):
