@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import resource
 from collections.abc import Callable, Mapping, Sequence
@@ -20,6 +21,8 @@ from interlock_topology.fabric import Fabric
 
 _CONNECTING_AT_ONCE = 64
 _SPARE_FILES = 256
+_COLLECT_AFTER_OBJECTS = 100_000
+"""At Python's 700, a fifth of a burst of pushes goes on collecting garbage that is not there."""
 
 Hosts = Mapping[str, Mapping[str, float]]
 """Each host's NICs, with their nominal rates."""
@@ -59,11 +62,13 @@ class Emulator:
         self._causes: set[str] = set()
         self._changed = asyncio.Event()
         self._failure: BaseException | None = None
+        self._gc_thresholds = gc.get_threshold()
 
     async def __aenter__(self) -> Self:
         _allow_open_files(len(self.hosts) + _SPARE_FILES)
         for host in self.hosts:
             self._dialler.check(host)
+        gc.set_threshold(_COLLECT_AFTER_OBJECTS)
         for host in self.hosts:
             self.start(host)
         return self
@@ -72,6 +77,7 @@ class Emulator:
         await asyncio.gather(*map(self.stop, list(self._tasks)))
         for host in self.hosts.values():
             host.expect_jobs(())
+        gc.set_threshold(*self._gc_thresholds)
 
     async def all_connected(self) -> None:
         """Waits for every agent that has not been stopped. Raises CannotRun if one is refused."""
@@ -96,8 +102,8 @@ class Emulator:
         self.hosts[host].wake_agent()
 
     def set_stray(self, host: str, nic: str, gbps: float) -> None:
+        self.hosts[host].nics[nic].settle()
         self.hosts[host].nics[nic].stray_gbps = gbps
-        self.hosts[host].nics[nic].retune()
         self.hosts[host].wake_agent()
 
     def add_errors(self, host: str, nic: str, counter: str, count: int) -> None:

@@ -62,5 +62,5 @@ class EmulatedHost:
     def _set_senders(self) -> None:
         busy = [job for job in self.jobs if self._workload.mode(job.id) is Mode.BUSY]
         for name, nic in self.nics.items():
+            nic.settle()
             nic.busy_dscps = frozenset(job.lane.dscp for job in busy if name in job.nics)
-            nic.retune()

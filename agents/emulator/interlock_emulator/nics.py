@@ -22,20 +22,30 @@ class EmulatedNic:
         self.busy_dscps: frozenset[int] = frozenset()
         self.stray_gbps = 0.0
         self.errors: Counter[str] = Counter()
-        self.rates: dict[int | None, float] = {}
-        """By DSCP, with None for stray traffic."""
+        self._rates: dict[int | None, float] | None = None
         self._gigabits: dict[int | None, float] = {None: 0.0}
         self._counted_at = time.monotonic()
 
     def set_link(self, gbps: float) -> None:
+        self.settle()
         if self.gbps and not gbps:
             self.errors["link_downed"] += 1
         self.gbps = gbps
-        self.retune()
 
-    def retune(self) -> None:
-        """After any change. Each busy lane sends all that it may, and they share the link."""
+    def settle(self) -> None:
+        """Before any change: counts what has been sent at the rates so far."""
         self._count()
+        self._rates = None
+
+    @property
+    def rates(self) -> dict[int | None, float]:
+        """By DSCP, with None for stray traffic."""
+        if self._rates is None:
+            self._rates = self._share_link()
+        return self._rates
+
+    def _share_link(self) -> dict[int | None, float]:
+        """Each busy lane sends all that it may."""
         wanted: dict[int | None, float] = dict.fromkeys(self.busy_dscps, self.gbps)
         for limit in self.limits:
             dscp = limit.lane.dscp
@@ -46,7 +56,7 @@ class EmulatedNic:
             wanted[None] = self.stray_gbps
         if (total := sum(wanted.values())) > self.gbps:
             wanted = {dscp: gbps * self.gbps / total for dscp, gbps in wanted.items()}
-        self.rates = wanted
+        return wanted
 
     def bytes_by_dscp(self) -> dict[int | None, int]:
         self._count()
@@ -78,8 +88,8 @@ class EmulatedEnforcer:
     def apply(self, port: Port, limits: Sequence[Limit], *, lossless: bool) -> list[Result]:
         nic = self._nics[port.nic]
         if limits != nic.limits:
+            nic.settle()
             nic.limits = limits
-            nic.retune()
             self._on_change(port.nic, limits)
         return [Result(Held.CEILING, limit.ceiling_gbps) for limit in limits]
 

@@ -13,7 +13,7 @@ from interlock_agent.dialling import Dialler
 from interlock_agent.errors import CannotRun
 from interlock_agent.hardware import Survey
 from interlock_agent.node import Node, Status
-from interlock_agent.orders import GRACE_S
+from interlock_agent.orders import GRACE_S, Orders
 from interlock_agent.outbox import clipped
 from interlock_agent.stream import Ending, Stream
 from interlock_agent.waiting import Alarm, Caller, Inline
@@ -42,7 +42,7 @@ class Observer:
         """Called again only if the cause changes."""
 
     def stepped(self, status: Status) -> None:
-        """Called for each sample, so it must be quick."""
+        """Called at least for each change, so it must be quick."""
 
 
 class Agent:
@@ -74,7 +74,7 @@ class Agent:
 
     async def run(self) -> None:
         """Until it is cancelled. Raises CannotRun if the server will not have this host."""
-        self._step_alarm.ring()
+        self._step_now()
         if self._orders.desired.jobs:
             self._review_alarm.ring()
         try:
@@ -87,11 +87,12 @@ class Agent:
         finally:
             self._step_alarm.set(math.inf)
             self._review_alarm.set(math.inf)
+            self._device.recall()
 
     def wake(self) -> None:
         """For hardware that is not polled: something has changed."""
         self._woken = True
-        self._step_alarm.ring()
+        self._step_now()
 
     def announce(self, job: str, operation: str, size_bytes: int, starts_in_s: float = 0) -> bool:
         """A job is about to communicate. Returns False if there is no such job here.
@@ -112,15 +113,28 @@ class Agent:
                 size_bytes=size_bytes,
                 starts_in_s=starts_in_s,
             )
-        self._step_alarm.ring()
+        self._step_now()
         return True
+
+    def _step_now(self) -> None:
+        self._step_alarm.ring()
+        self._device.recall()
 
     async def _keep_stepping(self) -> None:
         while True:
             await self._step_alarm.wait()
-            step = partial(self._node.step, self._orders, self._expected, woken=self._woken)
+            step = partial(self._step_until_news, self._orders, self._expected, self._woken)
             self._expected, self._woken = {}, False
             self._publish(await self._device.call(step))
+
+    def _step_until_news(self, orders: Orders, expected: dict[str, float], woken: bool) -> Status:
+        """On the device's thread. Waking the event loop would double the cost of a sample."""
+        before = self._node.status
+        status = self._node.step(orders, expected, woken=woken)
+        if not expected:
+            while status.says_the_same_as(before) and self._device.linger(status.next_step_at):
+                status = self._node.step(orders, {})
+        return status
 
     async def _keep_reviewing(self) -> None:
         while True:
@@ -156,7 +170,7 @@ class Agent:
         if self._orders.pushes == self._pushes_before_stream:
             self._observer.connected()
         self._orders = self._orders.after(push, time.monotonic())
-        self._step_alarm.ring()
+        self._step_now()
 
     async def _keep_connected(self) -> None:
         backoff, last_cause = FIRST_RETRY_S, None
@@ -189,7 +203,7 @@ class Agent:
             return ending, None
         now = time.monotonic()
         self._orders = self._orders.running_out(now if ending.code is None else now + GRACE_S)
-        self._step_alarm.ring()
+        self._step_now()
         return ending, now - stream.accepted_at
 
 

@@ -1,6 +1,7 @@
 """Hands each NIC's limits to the enforcer, port by port, and keeps what came of them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from interlock_agent.enforcers.interface import Enforcer, Held, Limit, Result
 from interlock_agent.nic import Nic, label
@@ -13,11 +14,20 @@ Results = Mapping[tuple[str, int], Result]
 _WEAKEST_FIRST = (Held.ACCOUNTED, Held.WEIGHTED, Held.CEILING)
 
 
+@dataclass(slots=True)
+class _Slot:
+    port: Port
+    limits: tuple[Limit, ...] | None = None
+    """None at first, so that what an earlier run may have left is replaced even by no limits."""
+    results: Sequence[Result] = ()
+
+
 class Holder:
     def __init__(self, enforcer: Enforcer) -> None:
         self._enforcer = enforcer
         self._lossless = False
-        self._applied: dict[Port, tuple[tuple[Limit, ...], list[Result]]] = {}
+        self._ports: dict[str, tuple[Port, ...]] = {}
+        self._slots: dict[str, list[_Slot]] = {}
 
     def hold(
         self, nics: Mapping[str, Nic], limits: Limits, *, lossless: bool, repair: bool = False
@@ -25,65 +35,69 @@ class Holder:
         """Touches only the ports whose limits change, or to `repair`, all that have limits."""
         repair = repair or lossless != self._lossless
         self._lossless = lossless
-        wanted = {
-            port: share
-            for nic in nics.values()
-            for port, share in _split(nic, limits.get(nic.name, ()))
-        }
-        self._apply_in_order(wanted, repair)
-        return {
-            (name, limit.lane.index): result
-            for name, its_limits in limits.items()
-            for limit, result in zip(its_limits, self._results(nics[name], its_limits), strict=True)
-        }
+        self._follow_ports({name: nic.ports for name, nic in nics.items()})
+        changes = []
+        for name, slots in self._slots.items():
+            for slot, share in zip(slots, _split(nics[name], limits.get(name, ())), strict=True):
+                if (repair and share) or share != slot.limits:
+                    changes.append((slot, share))
+        self._apply_in_order(changes)
+        results = {}
+        for name, its_limits in limits.items():
+            for index, result in enumerate(self._results(nics[name], its_limits)):
+                results[name, its_limits[index].lane.index] = result
+        return results
 
-    def _apply_in_order(self, wanted: Mapping[Port, tuple[Limit, ...]], repair: bool) -> None:
+    def _follow_ports(self, ports: dict[str, tuple[Port, ...]]) -> None:
+        if ports == self._ports:
+            return
+        known = {slot.port: slot for slots in self._slots.values() for slot in slots}
+        self._ports = ports
+        self._slots = {
+            nic: [known.pop(port, _Slot(port)) for port in its_ports]
+            for nic, its_ports in ports.items()
+        }
+        for slot in known.values():
+            self._apply(slot, ())
+
+    def _apply_in_order(self, changes: Sequence[tuple[_Slot, tuple[Limit, ...]]]) -> None:
         """Cuts go first, so that no link is oversubscribed in between."""
-        for port in self._applied.keys() - wanted.keys():
-            self._apply(port, ())
-            del self._applied[port]
         later = []
-        for port, new in wanted.items():
-            # A new port is visited even without limits, as an earlier run may have left some.
-            old = self._applied[port][0] if port in self._applied else None
-            if new == old and not (repair and new):
-                continue
-            if has_cut(new, old or ()):
-                self._apply(port, cuts := without_raises(new, old or ()))
-                if cuts == new:
+        for slot, new in changes:
+            if has_cut(new, old := slot.limits or ()):
+                self._apply(slot, without_raises(new, old))
+                if slot.limits == new:
                     continue
-            later.append((port, new))
-        for port, new in later:
-            self._apply(port, new)
+            later.append((slot, new))
+        for slot, new in later:
+            self._apply(slot, new)
 
-    def _apply(self, port: Port, limits: tuple[Limit, ...]) -> None:
+    def _apply(self, slot: _Slot, limits: tuple[Limit, ...]) -> None:
+        slot.limits = limits
         try:
-            results = self._enforcer.apply(port, limits, lossless=self._lossless)
+            slot.results = self._enforcer.apply(slot.port, limits, lossless=self._lossless)
         except OSError as error:  # such as a full disk under its journal
-            results = [Result(Held.ACCOUNTED, problem=str(error))] * len(limits)
-        self._applied[port] = limits, results
+            slot.results = [Result(Held.ACCOUNTED, problem=str(error))] * len(limits)
 
     def _results(self, nic: Nic, limits: Sequence[Limit]) -> Sequence[Result]:
-        if len(nic.ports) == 1:
-            return self._applied[nic.ports[0]][1]
-        if nic.ports:
-            by_port = [self._applied[port][1] for port in nic.ports]
-            return [_joined(nic, results) for results in zip(*by_port, strict=True)]
+        slots = self._slots[nic.name]
+        if len(slots) == 1:
+            return slots[0].results
+        if slots:
+            by_lane = zip(*(slot.results for slot in slots), strict=True)
+            return [_joined(nic, results) for results in by_lane]
         if self._enforcer.name == "observe":
             return [Result(Held.ACCOUNTED, limit.ceiling_gbps) for limit in limits]
         return [Result(Held.ACCOUNTED, problem=nic.link.state)] * len(limits)
 
 
-def _split(nic: Nic, limits: tuple[Limit, ...]) -> list[tuple[Port, tuple[Limit, ...]]]:
+def _split(nic: Nic, limits: tuple[Limit, ...]) -> list[tuple[Limit, ...]]:
     if len(nic.ports) == 1:
-        return [(nic.ports[0], limits)]
+        return [limits]
     total = sum(filter(None, nic.port_gbps))
     # A port that is down still gets a share: 0 would mean unlimited once it is back.
     shares = [gbps / total if gbps else 1 / len(nic.ports) for gbps in nic.port_gbps]
-    return [
-        (port, tuple(_scaled(limit, share) for limit in limits))
-        for port, share in zip(nic.ports, shares, strict=True)
-    ]
+    return [tuple(_scaled(limit, share) for limit in limits) for share in shares]
 
 
 def _scaled(limit: Limit, share: float) -> Limit:

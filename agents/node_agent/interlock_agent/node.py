@@ -43,6 +43,11 @@ class Status(NamedTuple):
     jobs: Mapping[str, JobState]
     next_step_at: float
 
+    def says_the_same_as(self, other: "Status") -> bool:
+        return self.orders is other.orders and (
+            (self.results, self.links, self.jobs) == (other.results, other.links, other.jobs)
+        )
+
 
 class Node:
     def __init__(
@@ -76,6 +81,12 @@ class Node:
     def ports(self) -> list[Port]:
         return [port for nic in self._nics.values() for port in nic.ports]
 
+    @property
+    def status(self) -> Status:
+        runs_out_at = math.inf if self._fallen_back else self._orders.run_out_at
+        next_step_at = min(self._next_sample_at(), runs_out_at)
+        return Status(self._orders, self._results, self._links, self._jobs, next_step_at)
+
     def step(self, orders: Orders, expected: Mapping[str, float], *, woken: bool = False) -> Status:
         """Follows the orders, and samples if it is time to, or if the hardware has `woken` it.
 
@@ -98,7 +109,7 @@ class Node:
                 self._enforce()
         if now >= orders.run_out_at and not self._fallen_back:
             self._enforce()
-        return self._status()
+        return self.status
 
     def review(self, survey: Survey) -> tuple[Status, wire.Report]:
         """The slow round: repairs what has drifted, and gives the figures for a full report."""
@@ -110,7 +121,7 @@ class Node:
         if self._limits:
             self._enforce(repair=True)
         self._save()
-        return self._status(), telemetry.measure(self._nics.values(), survey.ports, self.enforcer)
+        return self.status, telemetry.measure(self._nics.values(), survey.ports, self.enforcer)
 
     def _adopt(self, desired: Desired, before: Desired) -> bool:
         """Returns whether there is anything new to watch. Most pushes only move a ceiling."""
@@ -210,8 +221,3 @@ class Node:
         if has_traffic and self._sampled_at < self._stirred_at + 1.5 * JOB_SAMPLE_S:
             return self._sampled_at + JOB_SAMPLE_S
         return min((watch.turns_idle_at for watch in self._watches.values()), default=math.inf)
-
-    def _status(self) -> Status:
-        runs_out_at = math.inf if self._fallen_back else self._orders.run_out_at
-        next_step_at = min(self._next_sample_at(), runs_out_at)
-        return Status(self._orders, self._results, self._links, self._jobs, next_step_at)

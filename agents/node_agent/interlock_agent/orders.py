@@ -68,8 +68,14 @@ def without_raises(new: tuple[Limit, ...], old: tuple[Limit, ...]) -> tuple[Limi
 
 
 def has_cut(new: tuple[Limit, ...], old: tuple[Limit, ...]) -> bool:
-    before = {limit.lane.index: _height(limit) for limit in old}
-    return any(_height(limit) < before.get(limit.lane.index, math.inf) for limit in new)
+    for limit in new:
+        ceiling = math.inf
+        for before in old:
+            if before.lane.index == limit.lane.index:
+                ceiling = _height(before)
+        if _height(limit) < ceiling:
+            return True
+    return False
 
 
 def _height(limit: Limit) -> float:

@@ -4,11 +4,13 @@ import asyncio
 import math
 import queue
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
 _T = TypeVar("_T")
+_Call = tuple[Callable[[], Any], Future[Any]]
 
 
 class Alarm:
@@ -45,6 +47,12 @@ class Alarm:
 class Caller(Protocol):
     async def call(self, work: Callable[[], _T]) -> _T: ...
 
+    def linger(self, until: float) -> bool:
+        """From within a call: waits, unless or until it is wanted. Returns whether it was not."""
+
+    def recall(self) -> None:
+        """Ends a call's lingering."""
+
 
 class Inline:
     """For hardware that never blocks."""
@@ -52,12 +60,19 @@ class Inline:
     async def call(self, work: Callable[[], _T]) -> _T:
         return work()
 
+    def linger(self, until: float) -> bool:
+        return False
+
+    def recall(self) -> None:
+        pass
+
 
 class Worker:
     """One thread, without an event loop. Unlike an executor's, it cannot hold up an exit."""
 
     def __init__(self, name: str) -> None:
-        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
+        self._calls: queue.SimpleQueue[_Call | None] = queue.SimpleQueue()
+        self._next: _Call | None = None
         threading.Thread(target=self._work, name=name, daemon=True).start()
 
     async def call(self, work: Callable[[], _T]) -> _T:
@@ -65,9 +80,23 @@ class Worker:
         self._calls.put((work, outcome))
         return await asyncio.wrap_future(outcome)
 
+    def linger(self, until: float) -> bool:
+        wait_s = max(0, until - time.monotonic()) if until < math.inf else None
+        try:
+            self._next = self._calls.get(timeout=wait_s)
+        except queue.Empty:
+            return True
+        return False
+
+    def recall(self) -> None:
+        self._calls.put(None)
+
     def _work(self) -> None:
         while True:
-            work, outcome = self._calls.get()
+            call, self._next = self._next or self._calls.get(), None
+            if call is None:
+                continue
+            work, outcome = call
             if outcome.set_running_or_notify_cancel():
                 try:
                     outcome.set_result(work())
