@@ -139,7 +139,7 @@ def test_a_repair_that_is_reported_while_the_fault_is_being_saved_is_not_lost(pa
     in_flight = dict(pair.governor.links.unsaved)
     pair.report_link("a1", "n0", 100)
     pair.do(commands.Observe(in_flight))
-    pair.governor.links.saved(in_flight)
+    pair.governor.links.saved(in_flight, pair.state.records)
     pair.tick(20)
     assert pair.rates("high") == [50]
     pair.save()

@@ -34,7 +34,7 @@ class Looped(Cluster):
     def save(self):
         rates = dict(self.governor.links.unsaved)
         self.do(commands.Observe(rates))
-        self.governor.links.saved(rates)
+        self.governor.links.saved(rates, self.state.records)
 
     def report_link(self, host, nic, gbps):
         self.governor.report_link(host, nic, gbps)

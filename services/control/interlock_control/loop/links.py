@@ -13,7 +13,7 @@ class LinkRates:
 
     def __init__(self, records: Records, unsaved: Mapping[str, float]) -> None:
         self._topology = topology = records.fabric.topology
-        self._records = records
+        self._operators, self._agents = dict(records.link_gbps), dict(records.observed_gbps)
         self.unsaved = {link: unsaved[link] for link in unsaved if link in topology.link_index}
         """What agents have said that may not be in the database yet."""
         self._rates = self._current()
@@ -24,7 +24,9 @@ class LinkRates:
         self._stale = False
 
     def follow(self, records: Records) -> None:
-        self._records, self._stale = records, True
+        if (self._operators, self._agents) != (records.link_gbps, records.observed_gbps):
+            self._operators, self._agents = dict(records.link_gbps), dict(records.observed_gbps)
+            self._stale = True
 
     def observe_nic(self, nic: int, gbps: float) -> bool:
         """Whether that is news. An agent cannot tell a bond's links apart, so all take a share."""
@@ -39,9 +41,10 @@ class LinkRates:
         return changed
 
     def observed(self, link_id: str) -> float | None:
-        return self.unsaved.get(link_id, self._records.observed_gbps.get(link_id))
+        return self.unsaved.get(link_id, self._agents.get(link_id))
 
-    def saved(self, rates: Mapping[str, float]) -> None:
+    def saved(self, rates: Mapping[str, float], records: Records) -> None:
+        self.follow(records)
         for link_id, gbps in rates.items():
             if self.unsaved.get(link_id) == gbps:
                 del self.unsaved[link_id]
@@ -59,7 +62,7 @@ class LinkRates:
         return bool(believed)
 
     def _current(self) -> dict[str, float]:
-        return lower_of(self._records.link_gbps, self._records.observed_gbps | self.unsaved)
+        return lower_of(self._operators, self._agents | self.unsaved)
 
     def _tell_recovery(self, rates: Mapping[str, float], now: float) -> None:
         for link_id, gbps in rates.items():

@@ -207,7 +207,7 @@ class Loop:
                 self._to_save.set()
                 await asyncio.sleep(_SAVE_AGAIN_S)
             else:
-                self.governor.links.saved(command.link_gbps)
+                self.governor.links.saved(command.link_gbps, self._leader.view.records)
                 for _ in command.events:
                     self._events.popleft()
                 await asyncio.sleep(TICK_S)  # a flapping link must not keep the database busy
