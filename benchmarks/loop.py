@@ -5,7 +5,6 @@ gRPC server that writes one message to 256 of 2,048 bare streams.
 """
 
 import asyncio
-import gc
 import multiprocessing
 import random
 import re
@@ -19,7 +18,7 @@ import httpx
 import numpy as np
 
 from interlock_agent.dialling import Dialler
-from interlock_emulator.fleet import Emulator, gpu_hosts
+from interlock_emulator.fleet import Emulator, gpu_hosts, quieten_collector
 from interlock_topology.formats import native
 from interlock_topology.generate import Clos, generate
 from support.postgres import free_port
@@ -27,7 +26,7 @@ from support.server import Server
 
 STREAMS, AFFECTED = 2048, 256
 FABRIC = Clos(shape=(32, 16, 4), oversubscription=(1, 32))
-QUIET_S = 1.5  # for a repair's steps to end
+QUIET_S = 0.5  # after a repair's last step
 
 
 class Arrivals:
@@ -47,6 +46,12 @@ class Arrivals:
         self.times.setdefault(host, (self.last_at - self.began) * 1000)
         if len(self.times) == AFFECTED:
             self.complete.set()
+
+    async def quiet(self):
+        heard_at = None
+        while heard_at != self.last_at:
+            heard_at = self.last_at
+            await asyncio.sleep(QUIET_S)
 
     async def result(self):
         await asyncio.wait_for(self.complete.wait(), 30)
@@ -82,7 +87,7 @@ async def with_interlock(server, fabric, trials):
         for job, first in enumerate((0, 64)):
             both_zones = names[first : first + 64] + names[zone + first : zone + first + 64]
             server.submit(f"job{job}", 1024, hosts=both_zones, profile="all_to_all", gbps=90)
-        gc.freeze()
+        quieten_collector()
 
         await asyncio.sleep(15)
         used = cpu_s(server.process.pid)
@@ -109,8 +114,10 @@ async def with_interlock(server, fabric, trials):
                 arrivals.begin()
                 await set_link(number, 0)
                 results.append(await arrivals.result())
+                arrivals.begin()
                 await set_link(number, 400)
-                await asyncio.sleep(QUIET_S)
+                await arrivals.result()
+                await arrivals.quiet()
             show(name, results)
 
 

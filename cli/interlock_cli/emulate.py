@@ -1,6 +1,5 @@
 """interlock emulate"""
 
-import gc
 import io
 import logging
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ from interlock_cli.local import with_assumptions
 from interlock_cli.options import duration
 from interlock_cli.output import refusing
 from interlock_emulator import script
-from interlock_emulator.fleet import Emulator, gpu_hosts
+from interlock_emulator.fleet import Emulator, gpu_hosts, quieten_collector
 from interlock_emulator.workload import Phases
 from interlock_topology.errors import InputError
 from interlock_topology.formats import Assumptions, read_fabric
@@ -81,7 +80,7 @@ def _read_script(path: Path, emulator: Emulator) -> list[script.Step]:
 async def _run(emulator: Emulator, steps: Sequence[script.Step], is_live: bool) -> None:
     async with emulator:
         await emulator.all_connected()
-        gc.freeze()  # or each full collection would stall every host
+        quieten_collector()
         try:
             await script.play(steps)
             if is_live:

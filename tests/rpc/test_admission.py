@@ -25,7 +25,7 @@ def submission(job_id, gpus=16, **fields):
     return wire.SubmitJobRequest(job={"id": job_id, "tenant": "a", "gpus": gpus, **fields})
 
 
-@pytest.mark.parametrize("name", sorted(wire.DESCRIPTOR.message_types_by_name.keys() & api.__all__))
+@pytest.mark.parametrize("name", sorted({*wire.DESCRIPTOR.message_types_by_name} & {*api.__all__}))
 def test_messages_have_the_fields_of_rest(name):
     assert set(getattr(wire, name).DESCRIPTOR.fields_by_name) == set(
         getattr(api, name).model_fields

@@ -55,7 +55,7 @@ def test_a_new_fabric_keeps_jobs_link_rates_and_holds(serve):
     assert (answer.json()["hosts"], answer.json()["domains"]) == (5, [3, 1])
     assert server.http.get("/v1/fabric").json() == larger
     assert server.http.get("/v1/fabric", headers={"Accept-Encoding": ""}).json() == larger
-    assert server.job("job") == job
+    assert server.job("job") == job | {"ceiling_gbps": 500 / 8}
     assert not server.http.get("/v1/hosts/b2").json()["schedulable"]
     assert server.submit("next", 16, gbps=50)["reason"]["shortfall"]["free_gbps"] == 100
 

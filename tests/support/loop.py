@@ -51,7 +51,7 @@ class Looped(Cluster):
         """The guarantee, ceiling and fallback of each lane of the NIC, by DSCP."""
         return {
             lane.dscp: tuple(round(gbps, 6) for gbps in rates)
-            for (lane, rates), nics in self.told[host].settings.items()
+            for nics, lane, rates in self.told[host].settings
             if nic in nics
         }
 

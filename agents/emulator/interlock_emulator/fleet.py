@@ -169,6 +169,11 @@ class _Relay(Observer):
         self._note(why)
 
 
+def quieten_collector() -> None:
+    """For the whole process, once it is connected. Each full collection would stall every host."""
+    gc.freeze()
+
+
 def _allow_open_files(needed: int) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if hard != resource.RLIM_INFINITY and hard < needed:

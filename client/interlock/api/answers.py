@@ -5,7 +5,7 @@ Times are seconds since the Unix epoch.
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 
 class Answer(BaseModel):
@@ -149,8 +149,8 @@ class Link(Answer):
     b: str
     gbps: float
     nominal_gbps: float
-    observed_gbps: float | None = None
-    """Its agent's word, while that is below nominal."""
+    observed_gbps: float | None = Field(None, exclude_if=lambda gbps: gbps is None)
+    """Its agent's word. Present only while that is below nominal."""
 
 
 class FabricSummary(Answer):

@@ -24,7 +24,6 @@ class Fact:
 
     host: str
     stream: int
-    """A later stream has a higher number."""
     body: wire.Register | wire.Report | wire.Answer | None
     """None once the stream has ended."""
 

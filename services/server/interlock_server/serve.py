@@ -27,6 +27,7 @@ from interlock_server.store import Deposed, Store, StoreError
 from interlock_topology.errors import InputError
 from interlock_topology.formats.text import read_text
 
+_COLLECT_AFTER = 20_000  # objects: those of a message in flight must die young, or all get scanned
 _SHUTDOWN_S = 10
 _KEEP_ALIVE_S = 75
 
@@ -104,6 +105,7 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
             await _ensure_admin(leader, settings.admin_token)
         gc.collect()
         gc.freeze()  # or every full collection would scan what has been loaded
+        gc.set_threshold(_COLLECT_AFTER)
         gc.enable()
 
         # uvicorn raises the signal again once it has stopped, and there is more to stop.

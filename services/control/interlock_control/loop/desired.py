@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from interlock_admission.lanes import Lane, LaneTable
@@ -21,19 +22,27 @@ class Rates(NamedTuple):
     fallback_gbps: float
 
 
-@dataclass(frozen=True, slots=True)
-class JobOnHost:
+class JobOnHost(NamedTuple):
     id: str
     tenant: str
     lane: Lane
     nics: tuple[str, ...]
 
 
+class Setting(NamedTuple):
+    nics: tuple[str, ...]
+    lane: Lane
+    rates: Rates
+
+
+Nics = tuple[tuple[str, float], ...]  # each with its nominal rate
+
+
 @dataclass(frozen=True, slots=True)
 class HostPlan:
-    nics: tuple[tuple[str, float], ...]  # each with its nominal rate
+    nics: Nics
     jobs: tuple[JobOnHost, ...]
-    settings: dict[tuple[Lane, Rates], list[str]]  # with the NICs that each is for
+    settings: tuple[Setting, ...]
 
     def shares_lane_with_another_tenant(self, job: JobOnHost) -> bool:
         return any(
@@ -47,27 +56,31 @@ def plan_host(
 ) -> HostPlan:
     """Each NIC is held to the load that the job's rate puts on it."""
     first, end = topology.nics.start[host : host + 2].tolist()
-    names, nominal = topology.nics.names[first:end], topology.nominal_gbps[first:end].tolist()
-    placed = []
-    totals: dict[Lane, dict[int, tuple[float, float, float]]] = defaultdict(dict)
-    for job, (guarantee, ceiling, fallback) in jobs:
-        lane, load = _current(table, job.lane), job.claim.load
+    names = topology.nics.names
+    uses = []
+    for job, rates in jobs:
+        load = job.claim.load
         own = slice(*load.cuts.searchsorted((first, end)).tolist())
-        nics, by_nic = [cut - first for cut in load.cuts[own].tolist()], totals[lane]
-        for nic, share in zip(nics, load.per_gbps[own].tolist(), strict=True):
-            a, b, c = by_nic.get(nic, (0.0, 0.0, 0.0))
-            by_nic[nic] = a + share * guarantee, b + share * ceiling, c + share * fallback
-        placed.append(JobOnHost(job.id, job.tenant.name, lane, tuple(names[nic] for nic in nics)))
+        nics = tuple([names[nic] for nic in load.cuts[own].tolist()])
+        placed = JobOnHost(job.id, job.tenant.name, _current(table, job.lane), nics)
+        uses.append((placed, tuple(load.per_gbps[own].tolist()), rates))
+    nominal = topology.nominal_gbps[first:end].tolist()
+    return _plan(tuple(zip(names[first:end], nominal, strict=True)), tuple(uses))
 
-    settings: dict[tuple[Lane, Rates], list[str]] = {}
-    for lane, by_nic in totals.items():
-        alike = defaultdict(list)
-        for nic, (guarantee, ceiling, fallback) in by_nic.items():
-            ceiling = ceiling if ceiling < nominal[nic] else math.inf
-            fallback = fallback if fallback < nominal[nic] else math.inf
-            alike[guarantee, ceiling, fallback].append(names[nic])
-        settings |= {(lane, Rates(*rates)): nic_names for rates, nic_names in alike.items()}
-    return HostPlan(tuple(zip(names, nominal, strict=True)), tuple(placed), settings)
+
+@lru_cache(maxsize=256)  # a job's hosts mostly have the same plan
+def _plan(nics: Nics, uses: tuple[tuple[JobOnHost, tuple[float, ...], Rates], ...]) -> HostPlan:
+    totals: dict[tuple[Lane, str], list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
+    for job, shares, rates in uses:
+        for nic, share in zip(job.nics, shares, strict=True):
+            total = totals[job.lane, nic]
+            total[:] = (before + share * gbps for before, gbps in zip(total, rates, strict=True))
+    nominal, alike = dict(nics), defaultdict(list)
+    for (lane, nic), (guarantee, *ceilings) in totals.items():
+        needed = (gbps if gbps < nominal[nic] else math.inf for gbps in ceilings)
+        alike[lane, Rates(guarantee, *needed)].append(nic)
+    settings = (Setting(tuple(names), *shared) for shared, names in alike.items())
+    return HostPlan(nics, tuple(job for job, _, _ in uses), tuple(settings))
 
 
 def _current(table: LaneTable, lane: Lane) -> Lane:

@@ -12,30 +12,30 @@ def desired_state(
     plan: HostPlan, table: LaneTable, version: wire.Version, provisional: bool
 ) -> wire.DesiredState:
     state = wire.DesiredState(version=version, provisional=provisional)
-    state.MergeFrom(_fixed_part(plan.nics, table))
-    for job in plan.jobs:
-        state.jobs.add(id=job.id, lane=_lane(job.lane), nics=job.nics)
-    for (lane, rates), nics in plan.settings.items():
-        state.settings.add(
-            nics=nics,
-            lane=_lane(lane),
-            guarantee_gbps=rates.guarantee_gbps,
-            ceiling_gbps=_finite(rates.ceiling_gbps),
-            fallback_gbps=_finite(rates.fallback_gbps),
-        )
+    state.MergeFrom(_content(plan, table))
     return state
 
 
 @lru_cache(maxsize=256)
-def _fixed_part(nics: tuple[tuple[str, float], ...], table: LaneTable) -> wire.DesiredState:
+def _content(plan: HostPlan, table: LaneTable) -> wire.DesiredState:
     return wire.DesiredState(
-        nics=[wire.Nic(name=name, nominal_gbps=gbps) for name, gbps in nics],
+        nics=[wire.Nic(name=name, nominal_gbps=gbps) for name, gbps in plan.nics],
+        jobs=[wire.HostJob(id=job.id, lane=_lane(job.lane), nics=job.nics) for job in plan.jobs],
+        settings=[
+            wire.LaneSetting(
+                nics=nics,
+                lane=_lane(lane),
+                guarantee_gbps=rates.guarantee_gbps,
+                ceiling_gbps=_finite(rates.ceiling_gbps),
+                fallback_gbps=_finite(rates.fallback_gbps),
+            )
+            for nics, lane, rates in plan.settings
+        ],
         lossless=table.lossless,
         unlimited_lane=_lane(table.unlimited) if table.unlimited else None,
     )
 
 
-@lru_cache(maxsize=256)
 def _lane(lane: Lane) -> wire.Lane:
     return wire.Lane(
         index=lane.index, dscp=lane.dscp, priority=lane.priority, service_level=lane.service_level

@@ -73,7 +73,7 @@ async def enrol_host(caller: Enroller, name: str, request: api.EnrolRequest) -> 
 
 def _lanes(agent: Agent, nic: str) -> Iterator[api.HeldLane]:
     results = {result.lane: result for result in agent.answer.results if nic in result.nics}
-    for (lane, rates), nics in agent.plan.settings.items():
+    for nics, lane, rates in agent.plan.settings:
         if nic in nics:
             result = results.get(lane.index, wire.LaneResult())
             yield api.HeldLane(

@@ -16,6 +16,7 @@ from grpc_reflection.v1alpha import reflection
 
 from interlock_gateway import gateway
 from interlock_gateway.channels import Ended
+from interlock_gateway.stream import Context
 from interlock_proto.v1 import admission_pb2_grpc
 from interlock_server import authority
 from interlock_server.leader import TICK_S, Status
@@ -101,7 +102,7 @@ class RpcServer:
         how = "without TLS" if tls is None else "with TLS"
         self._listening.append(f"gRPC for {whom} at {Address(address.host, port)}, {how}")
 
-    def _identify(self, context: gateway.Context) -> str | None:
+    def _identify(self, context: Context) -> str | None:
         """Without TLS, which is on loopback only, a token that could enrol any host stands in."""
         if self._mutual_tls:
             if host := authority.host_named(context.peer_identities() or ()):

@@ -1,0 +1,76 @@
+"""One agent's stream: what it has yet to be sent, and why it ends."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable
+
+import grpc
+from grpc import StatusCode
+
+from interlock_gateway.channels import Directive, Ended
+from interlock_gateway.checks import Body, Inbox
+from interlock_proto import terms
+from interlock_proto.v1 import agent_pb2 as wire
+
+Context = grpc.aio.ServicerContext[bytes, bytes]
+
+_HEARTBEAT = wire.ConnectResponse(heartbeat=wire.Heartbeat()).SerializeToString()
+
+
+class Stream:
+    def __init__(self, context: Context) -> None:
+        self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        """Only ever fails, with the first reason."""
+        self._context = context
+        self._inbox = Inbox(time.monotonic())
+        self._desired: wire.DesiredState | None = None
+        self._due = asyncio.Event()
+        self._read_by = self._written_by = math.inf
+
+    def deliver(self, directive: Directive) -> None:
+        if isinstance(directive, Ended):
+            self.end(directive)
+        else:
+            self._desired = directive
+            self._due.set()
+
+    def beat(self) -> None:
+        self._due.set()
+
+    def end(self, why: Exception) -> None:
+        if not self.ended.done():
+            self.ended.set_exception(why)
+
+    def end_if_stalled(self, now: float) -> None:
+        if now > self._read_by:
+            self.end(Ended(StatusCode.DEADLINE_EXCEEDED, "the agent has sent nothing for too long"))
+        elif now > self._written_by:
+            self.end(Ended(StatusCode.DEADLINE_EXCEEDED, "the agent has read nothing for too long"))
+
+    async def end_after(self, work: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await work()
+        except grpc.aio.BaseError:
+            self.end(Ended(StatusCode.OK, "the connection is gone"))
+        except Exception as error:
+            self.end(error)
+
+    async def read(self, within_s: float) -> Body | None:
+        self._read_by = time.monotonic() + within_s
+        data = await self._context.read()
+        self._read_by = math.inf
+        if not isinstance(data, bytes):
+            raise Ended(StatusCode.OK, "the agent closed the stream")
+        return self._inbox.read(data, time.monotonic())
+
+    async def write_forever(self) -> None:
+        while await self._due.wait():
+            self._due.clear()
+            data, desired, self._desired = _HEARTBEAT, self._desired, None
+            if desired is not None:
+                self._inbox.expect_answer()
+                data = wire.ConnectResponse(desired=desired).SerializeToString()
+            self._written_by = time.monotonic() + terms.SILENCE_S
+            await self._context.write(data)
+            self._written_by = math.inf
