@@ -2,6 +2,8 @@
 
 SERVER_NAME = "server.interlock.internal"
 """In the certificate that the agents' listener shows, whatever address it is reached at."""
+HOST_URI = "interlock://host/"
+"""In a host's certificate, followed by its name."""
 
 MAX_MESSAGE_BYTES = 256 * 1024
 MAX_TEXT_BYTES = 1024

@@ -2,8 +2,10 @@ import socket
 
 import grpc
 import trustme
+from cryptography import x509
 
 from interlock_agent.identity import load_identity
+from interlock_gateway import proof
 from interlock_proto import terms
 from interlock_proto.v1 import admission_pb2
 from interlock_proto.v1.admission_pb2_grpc import AdmissionServiceStub
@@ -55,7 +57,7 @@ def test_a_host_enrols_in_one_command_and_speaks_only_for_itself(
         )
 
     key, elsewhere = authority.new_key(), authority.Authority(authority.new_authority())
-    foreign = elsewhere.for_host("a1", authority.signing_request(key)).public_bytes(authority._PEM)
+    foreign = elsewhere.for_host("a1", authority.signing_request(key), 60).certificate.encode()
     for channel in (
         connect(server.grpc),
         as_host(server.grpc, own.authority),
@@ -85,9 +87,10 @@ def test_on_loopback_without_tls_an_agent_needs_a_token_that_could_enrol_it(serv
 def test_any_host_name_survives_its_certificate():
     own, request = authority.Authority(authority.new_authority()), authority.new_key()
     name = "gpu 01%2F,é" + "x" * 200
-    certificate = own.for_host(name, authority.signing_request(request))
+    identity = own.for_host(name, authority.signing_request(request), 60)
+    certificate = x509.load_pem_x509_certificate(identity.certificate.encode())
     (names,) = (one.value for one in certificate.extensions if one.oid._name == "subjectAltName")
-    assert authority.host_named(one.value.encode() for one in names) == name
+    assert proof.host_named(one.value.encode() for one in names) == name
 
 
 def test_a_busy_grpc_port_stops_a_second_server_before_it_takes_over(new_server, db):

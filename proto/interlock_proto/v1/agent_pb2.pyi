@@ -223,10 +223,15 @@ class DesiredState(_message.Message):
     LOSSLESS_FIELD_NUMBER: _builtins.int
     UNLIMITED_LANE_FIELD_NUMBER: _builtins.int
     PROVISIONAL_FIELD_NUMBER: _builtins.int
+    CERTIFICATE_FIELD_NUMBER: _builtins.int
     lossless: _builtins.bool
     """The site's fabric is lossless, so a lane whose priority has no PFC must be refused."""
     provisional: _builtins.bool
     """From a new leader that has not yet heard from the agents: lower ceilings, but raise none."""
+    certificate: _builtins.str
+    """PEM. A later certificate for the key that this stream was opened with, for the agent to keep
+    in place of its own. It is in each push until one of them is answered.
+    """
     @_builtins.property
     def version(self) -> Global___Version: ...
     @_builtins.property
@@ -255,10 +260,11 @@ class DesiredState(_message.Message):
         lossless: _builtins.bool = ...,
         unlimited_lane: Global___Lane | None = ...,
         provisional: _builtins.bool = ...,
+        certificate: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["unlimited_lane", b"unlimited_lane", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "lossless", b"lossless", "nics", b"nics", "provisional", b"provisional", "settings", b"settings", "unlimited_lane", b"unlimited_lane", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "jobs", b"jobs", "lossless", b"lossless", "nics", b"nics", "provisional", b"provisional", "settings", b"settings", "unlimited_lane", b"unlimited_lane", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

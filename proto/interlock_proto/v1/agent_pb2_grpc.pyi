@@ -38,14 +38,15 @@ class AgentServiceStub:
     The agent then reports when something changes, and in full at least every 10 s.
 
     The server ends the stream, and only that stream, with:
-      UNAUTHENTICATED     no identity;
+      UNAUTHENTICATED     no identity, or one that has expired or been revoked or replaced;
       PERMISSION_DENIED   the identity is another host's;
       NOT_FOUND           the fabric has no such host;
       INVALID_ARGUMENT    a malformed, stale or out-of-order message;
       RESOURCE_EXHAUSTED  a message over 256 KiB, or more than 100 a second;
       DEADLINE_EXCEEDED   no registration in 10 s, or 30 s without sending or without reading;
       ABORTED             a newer stream has registered for the host;
-      UNAVAILABLE         the server is stopping, or no longer leads.
+      UNAVAILABLE         the server is stopping, has no leader, or is letting too many in at once;
+                          or the identity has changed since the stream was opened.
     """
 
 @_typing.type_check_only
@@ -58,14 +59,15 @@ class AgentServiceAsyncStub(AgentServiceStub):
     The agent then reports when something changes, and in full at least every 10 s.
 
     The server ends the stream, and only that stream, with:
-      UNAUTHENTICATED     no identity;
+      UNAUTHENTICATED     no identity, or one that has expired or been revoked or replaced;
       PERMISSION_DENIED   the identity is another host's;
       NOT_FOUND           the fabric has no such host;
       INVALID_ARGUMENT    a malformed, stale or out-of-order message;
       RESOURCE_EXHAUSTED  a message over 256 KiB, or more than 100 a second;
       DEADLINE_EXCEEDED   no registration in 10 s, or 30 s without sending or without reading;
       ABORTED             a newer stream has registered for the host;
-      UNAVAILABLE         the server is stopping, or no longer leads.
+      UNAVAILABLE         the server is stopping, has no leader, or is letting too many in at once;
+                          or the identity has changed since the stream was opened.
     """
 
 class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -81,14 +83,15 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         The agent then reports when something changes, and in full at least every 10 s.
 
         The server ends the stream, and only that stream, with:
-          UNAUTHENTICATED     no identity;
+          UNAUTHENTICATED     no identity, or one that has expired or been revoked or replaced;
           PERMISSION_DENIED   the identity is another host's;
           NOT_FOUND           the fabric has no such host;
           INVALID_ARGUMENT    a malformed, stale or out-of-order message;
           RESOURCE_EXHAUSTED  a message over 256 KiB, or more than 100 a second;
           DEADLINE_EXCEEDED   no registration in 10 s, or 30 s without sending or without reading;
           ABORTED             a newer stream has registered for the host;
-          UNAVAILABLE         the server is stopping, or no longer leads.
+          UNAVAILABLE         the server is stopping, has no leader, or is letting too many in at once;
+                              or the identity has changed since the stream was opened.
         """
 
 def add_AgentServiceServicer_to_server(servicer: AgentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -8,7 +8,7 @@ from interlock_admission.lanes import LaneTable
 from interlock_admission.standing import Reservation
 from interlock_admission.tenants import Tenant
 from interlock_control.events import SYSTEM, Event
-from interlock_control.records import Request, StoredFabric, Token
+from interlock_control.records import Identity, Request, StoredFabric, Token
 
 
 class Why(StrEnum):
@@ -56,6 +56,14 @@ class Renew(Command):
 class Release(Command):
     job: str
     tenant: str | None = None
+
+
+@dataclass(frozen=True)
+class Forget(Command):
+    """Removes those of the jobs that were released before a time."""
+
+    jobs: Sequence[str]
+    released_before: float
 
 
 @dataclass(frozen=True)
@@ -124,9 +132,19 @@ class Freeze(Command):
 
 @dataclass(frozen=True)
 class Enrol(Command):
+    identity: Identity
+    """Its certificate is handed out once this is committed."""
+
+
+@dataclass(frozen=True)
+class RenewIdentities(Command):
+    identities: Sequence[Identity]
+    """One whose key has been replaced or revoked meanwhile is passed over."""
+
+
+@dataclass(frozen=True)
+class RevokeIdentity(Command):
     host: str
-    serial: str
-    """Of the certificate, which is handed out once this is committed."""
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ class Kind(StrEnum):
     LOOP_FROZEN = "loop.frozen"
     LOOP_THAWED = "loop.thawed"
     HOST_ENROLLED = "host.enrolled"
+    HOST_REVOKED = "host.revoked"
     TENANT_SET = "tenant.set"
     HOLD_PLACED = "hold.placed"
     HOLD_LIFTED = "hold.lifted"

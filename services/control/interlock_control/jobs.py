@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from interlock_admission.demand import Unsatisfiable
 from interlock_admission.reasons import Reason
 from interlock_admission.room import Offer
-from interlock_control.commands import Refusal, Release, Renew, Submit, Tick, Why
+from interlock_control.commands import Forget, Refusal, Release, Renew, Submit, Tick, Why
 from interlock_control.events import Kind
-from interlock_control.records import Job, JobState, Records, Request
+from interlock_control.records import Changes, Job, JobState, Records, Request
 from interlock_control.scheduling import admit, renewed, with_offer
 from interlock_control.state import Edit, State
 from interlock_topology.names import quoted
@@ -151,3 +151,13 @@ def _end(edit: Edit, job: Job, cause: str) -> None:
         lease_expires_at=None,
     )
     edit.write_job(ended)
+
+
+def forget(edit: Edit, command: Forget) -> None:
+    """The newest job is kept, so that after a restart no cursor's number is given out again."""
+    state, old = edit.state, set()
+    for job in filter(None, map(state.records.jobs.get, command.jobs)):
+        is_newest = job.sequence == state.next_sequence - 1
+        if job.was_released_before(command.released_before) and not is_newest:
+            old.add(job.id)
+    edit.write(Changes(forgotten_jobs=old))

@@ -77,6 +77,9 @@ class Job:
         line = Line(self.tenant, self.request.priority, demand)
         return Waiter(self.id, line, self.sequence, self.submitted_at, self.request.duration_s)
 
+    def was_released_before(self, time: float) -> bool:
+        return self.released_at is not None and self.released_at < time
+
     def time_left_s(self, now: float) -> float | None:
         """Of a running job. None if it gave no duration, or has outlived it."""
         duration_s = self.request.duration_s
@@ -91,6 +94,7 @@ class Role(StrEnum):
     TENANT = "tenant"
     VIEWER = "viewer"
     ENROLLER = "enroller"
+    GATEWAY = "gateway"
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +105,22 @@ class Token:
     tenant: str | None
     label: str | None
     created_at: float
+    expires_at: float | None = None
+
+    def has_expired(self, now: float) -> bool:
+        return self.expires_at is not None and now >= self.expires_at
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    """The one key that may speak for a host."""
+
+    host: str
+    key_digest: str
+    certificate: str
+    """The latest for that key, as PEM."""
+    enrolled_at: float
+    expires_at: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,12 +147,15 @@ class Changes:
     fabric: StoredFabric | None = None
     site: Site | None = None
     tenants: dict[str, Tenant] = field(default_factory=dict)
+    forgotten_jobs: set[str] = field(default_factory=set)
+    """Deleted before `jobs` are written, since their ids are free again."""
     jobs: dict[str, Job] = field(default_factory=dict)
     holds: dict[str, tuple[Hold, ...] | None] = field(default_factory=dict)  # by host
     link_gbps: dict[str, float | None] = field(default_factory=dict)
     observed_gbps: dict[str, float | None] = field(default_factory=dict)
     reservations: dict[str, Reservation | None] = field(default_factory=dict)
     tokens: dict[str, Token | None] = field(default_factory=dict)
+    identities: dict[str, Identity | None] = field(default_factory=dict)  # by host
     events: list[Event] = field(default_factory=list)
 
     def __bool__(self) -> bool:
@@ -142,12 +165,15 @@ class Changes:
         self.fabric = later.fabric or self.fabric
         self.site = later.site or self.site
         self.tenants |= later.tenants
+        self.forgotten_jobs |= later.forgotten_jobs
+        _update(self.jobs, dict.fromkeys(later.forgotten_jobs))
         self.jobs |= later.jobs
         self.holds |= later.holds
         self.link_gbps |= later.link_gbps
         self.observed_gbps |= later.observed_gbps
         self.reservations |= later.reservations
         self.tokens |= later.tokens
+        self.identities |= later.identities
         self.events += later.events
 
 
@@ -162,6 +188,7 @@ class Records:
     observed_gbps: dict[str, float] = field(default_factory=dict)  # agents' word, if below nominal
     reservations: dict[str, Reservation] = field(default_factory=dict)
     tokens: dict[str, Token] = field(default_factory=dict)
+    identities: dict[str, Identity] = field(default_factory=dict)
 
     def copy(self) -> "Records":
         tables = {name: one.copy() for name, one in vars(self).items() if isinstance(one, dict)}
@@ -171,12 +198,14 @@ class Records:
         self.fabric = changes.fabric or self.fabric
         self.site = changes.site or self.site
         self.tenants |= changes.tenants
+        _update(self.jobs, dict.fromkeys(changes.forgotten_jobs))
         self.jobs |= changes.jobs
         _update(self.holds, changes.holds)
         _update(self.link_gbps, changes.link_gbps)
         _update(self.observed_gbps, changes.observed_gbps)
         _update(self.reservations, changes.reservations)
         _update(self.tokens, changes.tokens)
+        _update(self.identities, changes.identities)
 
 
 def lower_of(first: Mapping[str, float], second: Mapping[str, float]) -> dict[str, float]:

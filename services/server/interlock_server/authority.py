@@ -1,8 +1,10 @@
 """The cluster's own certificate authority, which gives each host an identity for mutual TLS."""
 
-from collections.abc import Iterable
+import hashlib
+import hmac
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -10,14 +12,18 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from interlock_proto.terms import SERVER_NAME
+from interlock_control.records import Identity
+from interlock_gateway.proof import key_digest
+from interlock_proto.terms import HOST_URI, SERVER_NAME
 
-_HOST_URI = "interlock://host/"
+REPLICA_NAME = "replica.interlock.internal"
+
 _AUTHORITY = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Interlock hosts' authority")])
 _AUTHORITY_LIFE = timedelta(days=20 * 365)
-_LIFE = timedelta(days=5 * 365)
+_LISTENER_LIFE = timedelta(days=1)
 _CLOCK_SKEW = timedelta(days=1)
 _PEM = serialization.Encoding.PEM
+_SERVES, _DIALS = ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH
 
 
 class BadRequest(Exception):
@@ -38,14 +44,6 @@ def signing_request(key: ec.EllipticCurvePrivateKey) -> str:
     return builder.sign(key, hashes.SHA256()).public_bytes(_PEM).decode()
 
 
-def host_named(alternative_names: Iterable[bytes]) -> str | None:
-    """From a certificate that TLS has verified."""
-    names = (name.decode(errors="replace") for name in alternative_names)
-    return next(
-        (unquote(n.removeprefix(_HOST_URI)) for n in names if n.startswith(_HOST_URI)), None
-    )
-
-
 def new_authority() -> str:
     """Its key and its certificate, as PEM."""
     key = new_key()
@@ -61,40 +59,64 @@ class Authority:
         self._key = key
         self.certificate = x509.load_pem_x509_certificate(pem.encode()).public_bytes(_PEM)
 
-    def for_server(self) -> tuple[bytes, bytes]:
-        """A new key and its certificate. No host's certificate can pass for it."""
-        key = new_key()
-        name, usage = x509.DNSName(SERVER_NAME), ExtendedKeyUsageOID.SERVER_AUTH
-        return key_pem(key), self._issue("server", key.public_key(), name, usage).public_bytes(_PEM)
+    def for_listener(self, request_pem: str) -> bytes:
+        """What agents are shown. It is short-lived, since a gateway may cease to be trusted."""
+        key, name = _requested_key(request_pem), x509.DNSName(SERVER_NAME)
+        return self._issue("server", key, name, [_SERVES], _LISTENER_LIFE).public_bytes(_PEM)
 
-    def for_host(self, host: str, request_pem: str) -> x509.Certificate:
-        try:
-            request = x509.load_pem_x509_csr(request_pem.encode(errors="replace"))
-            key, signed = request.public_key(), request.is_signature_valid
-        except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
-            raise BadRequest("it is not a certificate signing request in PEM") from None
-        if not (isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name == "secp256r1"):
-            raise BadRequest("its key must be ECDSA on P-256")
-        if not signed:
-            raise BadRequest("it is not signed by its own key")
-        name = x509.UniformResourceIdentifier(_HOST_URI + quote(host, safe=""))
-        return self._issue("host", key, name, ExtendedKeyUsageOID.CLIENT_AUTH)
+    def for_replica(self) -> tuple[bytes, bytes]:
+        """A new key and its certificate, by which replicas know each other."""
+        key, name = new_key(), x509.DNSName(REPLICA_NAME)
+        issued = self._issue("replica", key.public_key(), name, [_SERVES, _DIALS], _AUTHORITY_LIFE)
+        return key_pem(key), issued.public_bytes(_PEM)
+
+    def for_host(self, host: str, request_pem: str, life_s: float) -> Identity:
+        return self._identity(host, _requested_key(request_pem), life_s)
+
+    def renewed(self, identity: Identity, life_s: float) -> Identity:
+        key = x509.load_pem_x509_certificate(identity.certificate.encode()).public_key()
+        assert isinstance(key, ec.EllipticCurvePublicKey)
+        return replace(self._identity(identity.host, key, life_s), enrolled_at=identity.enrolled_at)
+
+    def bus_key(self, token_id: str) -> bytes:
+        """Signs one gateway token's frames on Redis. Derived, so that every leader knows it."""
+        return hmac.digest(key_pem(self._key), f"bus key {token_id}".encode(), hashlib.sha256)
+
+    def _identity(self, host: str, key: ec.EllipticCurvePublicKey, life_s: float) -> Identity:
+        name = x509.UniformResourceIdentifier(HOST_URI + quote(host, safe=""))
+        issued = self._issue("host", key, name, [_DIALS], timedelta(seconds=life_s))
+        pem, expires_at = issued.public_bytes(_PEM).decode(), issued.not_valid_after_utc.timestamp()
+        return Identity(host, key_digest(issued), pem, datetime.now(UTC).timestamp(), expires_at)
 
     def _issue(
         self,
         kind: str,
         key: ec.EllipticCurvePublicKey,
         name: x509.GeneralName,
-        usage: x509.ObjectIdentifier,
+        usages: list[x509.ObjectIdentifier],
+        life: timedelta,
     ) -> x509.Certificate:
         subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"Interlock {kind}")])
         return (
-            _certificate(subject, key, _LIFE)
+            _certificate(subject, key, life)
             .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
             .add_extension(x509.SubjectAlternativeName([name]), critical=False)
-            .add_extension(x509.ExtendedKeyUsage([usage]), critical=False)
+            .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
             .sign(self._key, hashes.SHA256())
         )
+
+
+def _requested_key(request_pem: str) -> ec.EllipticCurvePublicKey:
+    try:
+        request = x509.load_pem_x509_csr(request_pem.encode(errors="replace"))
+        key, signed = request.public_key(), request.is_signature_valid
+    except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
+        raise BadRequest("it is not a certificate signing request in PEM") from None
+    if not (isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name == "secp256r1"):
+        raise BadRequest("its key must be ECDSA on P-256")
+    if not signed:
+        raise BadRequest("it is not signed by its own key")
+    return key
 
 
 def _certificate(

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from cryptography.hazmat.primitives.serialization import Encoding
 from fastapi import APIRouter
 from google.protobuf.message import Message
 
@@ -60,14 +59,14 @@ async def enrol_host(caller: Enroller, name: str, request: api.EnrolRequest) -> 
     if name not in topology.host_index:
         raise Refusal(Why.NOT_FOUND, topology.no_gpu_host(name))
     try:
-        certificate = authority.for_host(name, request.signing_request)
+        identity = authority.for_host(name, request.signing_request, 90 * 86_400)
     except BadRequest as error:
         raise invalid("signing_request", str(error)) from None
-    await caller.leader.execute(Enrol(name, f"{certificate.serial_number:x}", actor=caller.actor))
+    await caller.leader.execute(Enrol(identity, actor=caller.actor))
     return api.HostCertificate(
-        certificate=certificate.public_bytes(Encoding.PEM).decode(),
+        certificate=identity.certificate,
         authority=authority.certificate.decode(),
-        expires_at=certificate.not_valid_after_utc.timestamp(),
+        expires_at=identity.expires_at,
     )
 
 

@@ -14,7 +14,7 @@ from grpc import StatusCode
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from interlock_gateway import gateway
+from interlock_gateway import gateway, proof
 from interlock_gateway.channels import Ended
 from interlock_gateway.stream import Context
 from interlock_proto.v1 import admission_pb2_grpc
@@ -66,7 +66,9 @@ class RpcServer:
         self._listening: list[str] = []
         if settings.grpc:
             own = service.authority
-            mutual = grpc.ssl_server_credentials([own.for_server()], own.certificate, True)
+            key = authority.new_key()
+            pair = authority.key_pem(key), own.for_listener(authority.signing_request(key))
+            mutual = grpc.ssl_server_credentials([pair], own.certificate, True)
             self._bind("agents", settings.grpc, mutual if self._mutual_tls else None)
         if settings.grpc_api:
             site = None
@@ -105,7 +107,7 @@ class RpcServer:
     def _identify(self, context: Context) -> str | None:
         """Without TLS, which is on loopback only, a token that could enrol any host stands in."""
         if self._mutual_tls:
-            if host := authority.host_named(context.peer_identities() or ()):
+            if host := proof.host_named(context.peer_identities() or ()):
                 return host
             message = "an agent needs its host's certificate, from `interlock enrol`"
             raise Ended(StatusCode.UNAUTHENTICATED, message)

@@ -15,7 +15,7 @@ import interlock_migrations
 from interlock_admission.standing import Reservation
 from interlock_admission.tenants import Tenant
 from interlock_control.events import Event
-from interlock_control.records import Changes
+from interlock_control.records import Changes, Identity
 from interlock_server.store import rows, schema
 from interlock_server.store.engine import Deposed, StoreError, create_engine, describe
 from interlock_topology.holds import Hold
@@ -163,6 +163,7 @@ class Store:
             observed_gbps={row["link"]: row["gbps"] for row in read(schema.observed_rates)},
             reservations={row["name"]: Reservation(**row) for row in read(schema.reservations)},
             tokens={row["id"]: rows.token_of(row) for row in read(schema.tokens, "created_at")},
+            identities={row["host"]: Identity(**row) for row in read(schema.identities)},
         )
         fabric = next(iter(read(schema.fabric)), {"document": None, "file_digest": None})
         stored = Stored(fabric["document"], fabric["file_digest"], records, last_event)
@@ -185,6 +186,7 @@ class Store:
         if site := changes.site:
             put(schema.site, [{"id": 1} | asdict(site)])
         put(schema.tenants, map(asdict, changes.tenants.values()))
+        drop(schema.jobs.c.id, changes.forgotten_jobs)
         put(schema.jobs, map(rows.job_row, changes.jobs.values()))
         drop(schema.holds.c.host, changes.holds)
         holds = changes.holds.items()
@@ -200,6 +202,8 @@ class Store:
         drop(schema.tokens.c.id, changes.tokens)
         tokens = filter(None, changes.tokens.values())
         put(schema.tokens, (asdict(token) | {"role": token.role.value} for token in tokens))
+        drop(schema.identities.c.host, changes.identities)
+        put(schema.identities, map(asdict, filter(None, changes.identities.values())))
         if changes.events:
             numbered = enumerate(changes.events, last_event - len(changes.events) + 1)
             db.execute(schema.events.insert(), [rows.event_row(*pair) for pair in numbered])

@@ -13,6 +13,15 @@ leader = sa.Table(
     sa.Column("epoch", sa.BigInteger, nullable=False),
     sa.Column("last_event", sa.BigInteger, nullable=False),
 )
+# Apart from `leader`, whose row a frozen leader may hold locked. Empty until someone has led.
+lease = sa.Table(
+    "lease",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("holder", sa.Text, nullable=False),
+    sa.Column("address", sa.Text, nullable=False),
+    sa.Column("expires_at", sa.Double, nullable=False),  # by the database's clock
+)
 fabric = sa.Table(
     "fabric",
     metadata,
@@ -102,6 +111,16 @@ tokens = sa.Table(
     sa.Column("tenant", sa.Text, sa.ForeignKey("tenants.name")),
     sa.Column("label", sa.Text),
     sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("expires_at", sa.Double),
+)
+identities = sa.Table(
+    "identities",
+    metadata,
+    sa.Column("host", sa.Text, primary_key=True),
+    sa.Column("key_digest", sa.Text, nullable=False),
+    sa.Column("certificate", sa.Text, nullable=False),
+    sa.Column("enrolled_at", sa.Double, nullable=False),
+    sa.Column("expires_at", sa.Double, nullable=False),
 )
 events = sa.Table(
     "events",
