@@ -36,18 +36,23 @@ _sysfs_option = click.option(
     help="Stands for /sys.",
 )
 dialling_options = several(
-    click.option("--server", metavar="HOST:PORT", help="The server's --grpc address. Required."),
+    click.option(
+        "--server",
+        metavar="HOST:PORT,...",
+        multiple=True,
+        help="The --grpc address of each gateway or server. Required.",
+    ),
     click.option("--no-auth", is_flag=True, help="No identity. On loopback addresses only."),
     _state_dir_option,
 )
 
 
-def dialler_for(server: str | None, state_dir: Path, no_auth: bool) -> Dialler:
-    if server is None:
+def dialler_for(server: Sequence[str], state_dir: Path, no_auth: bool) -> Dialler:
+    if not server:
         raise click.UsageError("Missing option '--server'.")
     token = os.environ.get("INTERLOCK_TOKEN", "").strip() or None
     with refusing(CannotRun):
-        return Dialler(server.strip(), state_dir, no_auth, token)
+        return Dialler(",".join(server), state_dir, no_auth, token)
 
 
 def start_log() -> None:
@@ -77,7 +82,7 @@ def start_log() -> None:
 @click.pass_context
 def agent(
     context: click.Context,
-    server: str | None,
+    server: Sequence[str],
     no_auth: bool,
     state_dir: Path,
     host: str | None,

@@ -51,7 +51,7 @@ def phases(text: str) -> Phases:
 )
 @with_assumptions
 def emulate(
-    server: str | None,
+    server: Sequence[str],
     no_auth: bool,
     state_dir: Path,
     fabric: Path,

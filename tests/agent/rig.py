@@ -4,12 +4,15 @@ import queue
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import trustme
 
 from interlock_agent.enforcers.interface import Held, Result
+from interlock_agent.identity import Identity
 from interlock_agent.linux.host import LinuxHost
 from interlock_agent.linux.wiring import Wiring
 from interlock_agent.node import Node
 from interlock_agent.outbox import Outbox
+from interlock_proto import terms
 from interlock_proto.v1 import agent_pb2 as wire
 from interlock_proto.v1.agent_pb2_grpc import add_AgentServiceServicer_to_server
 from support.server import eventually
@@ -110,6 +113,21 @@ class Rig:
     def link(self, nic="mlx5_0"):
         self.run(1.25)
         return self.status.links[nic]
+
+
+class Authority:
+    def __init__(self):
+        self.ca = trustme.CA()
+
+    def identity(self, host="gpu01", **validity):
+        issued = self.ca.issue_cert(host, **validity)
+        pems = issued.private_key_pem, issued.cert_chain_pems[0], self.ca.cert_pem
+        return Identity(*(pem.bytes() for pem in pems))
+
+    def credentials(self):
+        """For a server that demands hosts' certificates."""
+        own = self.identity(terms.SERVER_NAME)
+        return grpc.ssl_server_credentials([(own.key, own.certificate)], own.authority, True)
 
 
 class FakeServer:

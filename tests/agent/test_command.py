@@ -19,6 +19,9 @@ GOOD = "--server 127.0.0.1:1 --host h --no-auth"
         ("--server 127.0.0.1 --host h", "must be HOST:PORT"),
         ("--server http://127.0.0.1:1 --host h", "must be HOST:PORT"),
         ("--server 127.0.0.1:99999 --host h", "must be HOST:PORT"),
+        ("--server 127.0.0.1:1,127.0.0.1 --host h", "must be HOST:PORT"),
+        ("--server 127.0.0.1:1 --server 2 --host h", "must be HOST:PORT"),
+        ("--server , --host h", "must be HOST:PORT"),
         ("--server 127.0.0.1:1 --host h", "run `interlock enrol`"),
         (f"{GOOD} --host=", "--host must be"),
         (f"{GOOD} --sysfs /no/such/folder", "does not exist"),
@@ -37,12 +40,13 @@ def test_bad_flags_get_one_clear_message(cli, tmp_path, flags, message):
     assert message in cli("agent", "--state-dir", tmp_path, *flags.split(), status=status).stderr
 
 
-def test_plain_text_is_for_loopback_only(tmp_path):
+@pytest.mark.parametrize("servers", ["192.0.2.1:7401", "127.0.0.1:1,192.0.2.1:7401"])
+def test_plain_text_is_for_loopback_only(tmp_path, servers):
     """A dialler opens nothing until it is asked to."""
     with pytest.raises(CannotRun, match="loopback addresses only"):
-        Dialler("192.0.2.1:7401", tmp_path, no_auth=True)
+        Dialler(servers, tmp_path, no_auth=True)
     with pytest.raises(CannotRun, match=r"run `interlock enrol`$"):
-        Dialler("192.0.2.1:7401", tmp_path, token="secret").check("h")
+        Dialler(servers, tmp_path, token="secret").identity("h")
 
 
 def test_a_damaged_identity_is_named(cli, tmp_path):

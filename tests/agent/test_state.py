@@ -35,6 +35,13 @@ def test_from_another_setup_only_the_version_is_kept(tmp_path):
     assert (other.version, other.nics, other.settings) == (memory.desired.version, {}, ())
 
 
+def test_ceilings_outlast_a_change_to_the_list_of_addresses(tmp_path):
+    folder, memory = StateFolder(tmp_path), Memory(parse(push(7, {3: 40})))
+    folder.save(memory, {"server": "a:1,b:1", "ports": {}})
+    assert folder.load({"server": "c:1,b:1", "ports": {}}) == memory
+    assert folder.load({"server": "a:1,b:1", "ports": {"n0": ["d0"]}}) != memory
+
+
 def test_format_1_stays_readable_with_fields_that_it_does_not_know(tmp_path):
     folder, file = StateFolder(tmp_path), tmp_path / "desired.json"
     folder.save(Memory(parse(push())), SETUP)

@@ -3,63 +3,16 @@
 import asyncio
 import signal
 import threading
-from types import SimpleNamespace
 
 import grpc
 import pytest
-import trustme
-from agent.rig import RecordingEnforcer, push
+from agent.rig import Authority, push
 
 from interlock_agent import agent as agent_module
-from interlock_agent.agent import Agent, Observer
-from interlock_agent.dialling import Dialler
-from interlock_agent.identity import Identity, save_identity
+from interlock_agent.identity import save_identity
 from interlock_agent.linux.host import LinuxHost
-from interlock_agent.linux.wiring import Wiring
-from interlock_agent.node import Node
-from interlock_agent.waiting import Worker
 from interlock_proto import terms
 from support.server import eventually
-
-
-class Troubles(Observer, list):
-    disconnected = list.append
-
-
-@pytest.fixture
-def run_agent(sysfs, tmp_path):
-    """Runs an agent in this process, where the test can reach its parts."""
-    loop = asyncio.new_event_loop()
-    thread = threading.Thread(target=loop.run_forever)
-    thread.start()
-
-    def start(server):
-        parts = SimpleNamespace(enforcer=RecordingEnforcer(), troubles=Troubles(), loop=loop)
-        parts.hardware = LinuxHost(Wiring(sysfs.add("mlx5_0").root))
-        parts.agent = Agent(
-            "gpu01",
-            Dialler(server.address, tmp_path, no_auth=True),
-            Node(parts.hardware, parts.enforcer),
-            parts.troubles,
-            device=Worker("device"),
-            surveyor=Worker("survey"),
-        )
-        tasks.append(asyncio.run_coroutine_threadsafe(_spawn(parts.agent.run()), loop).result())
-        return parts
-
-    tasks = []
-    yield start
-    for task in tasks:
-        assert not task.done()
-        loop.call_soon_threadsafe(task.cancel)
-        eventually(task.cancelled)
-    loop.call_soon_threadsafe(loop.stop)
-    thread.join()
-    loop.close()
-
-
-async def _spawn(work):
-    return asyncio.create_task(work)
 
 
 def test_registers_answers_and_reports_in_full_on_every_stream(fake_server, run_agent):
@@ -163,16 +116,11 @@ def test_a_token_serves_on_loopback_and_proxies_are_ignored(fake_server, start_a
 
 def test_mutual_tls_with_an_identity_that_is_renewed(fake_server, start_agent, tmp_path):
     def enrol(authority):
-        issued = authority.issue_cert("gpu01")
-        pems = issued.private_key_pem, issued.cert_chain_pems[0], authority.cert_pem
-        return save_identity(tmp_path / "state", "gpu01", Identity(*(pem.bytes() for pem in pems)))
+        return save_identity(tmp_path / "state", "gpu01", authority.identity())
 
-    authority = trustme.CA()
-    own = authority.issue_cert(terms.SERVER_NAME)
-    pair = own.private_key_pem.bytes(), own.cert_chain_pems[0].bytes()
-    credentials = grpc.ssl_server_credentials([pair], authority.cert_pem.bytes(), True)
-    server = fake_server(push(), credentials)
-    enrol(trustme.CA())
+    authority = Authority()
+    server = fake_server(push(), authority.credentials())
+    enrol(Authority())
     agent = start_agent(server.address, no_auth=False, env={"INTERLOCK_TOKEN": "unused"})
     eventually(lambda: "no stream" in agent.log())
     assert not server.streams

@@ -67,7 +67,7 @@ class Emulator:
     async def __aenter__(self) -> Self:
         _allow_open_files(len(self.hosts) + _SPARE_FILES)
         for host in self.hosts:
-            self._dialler.check(host)
+            self._dialler.identity(host)
         gc.set_threshold(_COLLECT_AFTER_OBJECTS)
         for host in self.hosts:
             self.start(host)
@@ -160,11 +160,11 @@ class _Relay(Observer):
         self._end_turn = end_turn
         self._note = note
 
-    def connected(self) -> None:
+    def connected(self, address: str) -> None:
         self._end_turn()
         self._note(None)
 
-    def disconnected(self, why: str) -> None:
+    def disconnected(self, address: str, why: str) -> None:
         self._end_turn()
         self._note(why)
 

@@ -1,6 +1,7 @@
 """Keeps a node in step with the server: connects, follows each push, and reports."""
 
 import asyncio
+import contextlib
 import math
 import random
 import re
@@ -12,19 +13,20 @@ from grpc import StatusCode
 from interlock_agent.dialling import Dialler
 from interlock_agent.errors import CannotRun
 from interlock_agent.hardware import Survey
+from interlock_agent.identity import Identity
 from interlock_agent.node import Node, Status
 from interlock_agent.orders import GRACE_S, Orders
 from interlock_agent.outbox import clipped
+from interlock_agent.rota import Rota, jittered
 from interlock_agent.stream import Ending, Stream
 from interlock_agent.waiting import Alarm, Caller, Inline
 from interlock_proto import terms
 from interlock_proto.v1 import agent_pb2 as wire
 
-FIRST_RETRY_S = 0.2
-LONGEST_RETRY_S = 5.0
 SLOW_RETRY_S = 20.0
 """After an ending that only an operator can mend."""
 
+_LOOK_FOR_IDENTITY_EVERY_S = 0.5
 _SURVEY_WITHIN_S = 0.5
 _REVIEW_EVERY_S = terms.FULL_REPORT_EVERY_S - _SURVEY_WITHIN_S - 0.1
 _REVIEW_SLOT_S = 0.1
@@ -35,11 +37,11 @@ _REFUSALS = (StatusCode.NOT_FOUND, StatusCode.UNAUTHENTICATED, StatusCode.PERMIS
 class Observer:
     """Hears of an agent's progress. This one ignores it."""
 
-    def connected(self) -> None:
+    def connected(self, address: str) -> None:
         """The server has accepted a stream."""
 
-    def disconnected(self, why: str) -> None:
-        """Called again only if the cause changes."""
+    def disconnected(self, address: str, why: str) -> None:
+        """Called again only if the cause at that address changes."""
 
     def stepped(self, status: Status) -> None:
         """Called at least for each change, so it must be quick."""
@@ -167,31 +169,47 @@ class Agent:
             self._stream.tell(status, figures)
 
     def _on_push(self, push: wire.DesiredState) -> None:
+        assert self._stream
         if self._orders.pushes == self._pushes_before_stream:
-            self._observer.connected()
+            self._observer.connected(self._stream.address)
         self._orders = self._orders.after(push, time.monotonic())
         self._step_now()
 
     async def _keep_connected(self) -> None:
-        backoff, last_cause = FIRST_RETRY_S, None
+        rota = Rota(self._host, self._dialler.addresses)
+        causes: dict[str, str] = {}
         while True:
-            ending, lasted_s = await self._connect_once()
+            stream = Stream(rota.address, self._on_push)
+            ending, lasted_s = await self._follow(stream)
             if ending.code in _REFUSALS and not self._orders.pushes:
                 raise CannotRun(f"the server refused host {self._host!r}: {ending.message}")
-            cause = gist(ending.message)
-            if lasted_s is not None or cause != last_cause:
-                self._observer.disconnected(ending.message)
-            last_cause = cause
-            if lasted_s is not None and lasted_s > LONGEST_RETRY_S:
-                backoff = FIRST_RETRY_S
+            if lasted_s is not None:
+                causes.clear()
+            if (cause := gist(ending.message)) != causes.get(stream.address):
+                causes[stream.address] = cause
+                self._observer.disconnected(stream.address, ending.message)
+            pause_s = rota.move_on(lasted_s or 0)
             # ABORTED means that another agent has this host's name. They must not fight over it.
-            is_slow = ending.code in (*_REFUSALS, StatusCode.ABORTED)
-            await asyncio.sleep(random.uniform(0.5, 1) * (SLOW_RETRY_S if is_slow else backoff))
-            backoff = min(2 * backoff, LONGEST_RETRY_S)
+            if ending.code in (*_REFUSALS, StatusCode.ABORTED):
+                pause_s = jittered(SLOW_RETRY_S)
+            if lasted_s is not None or ending.code is StatusCode.UNAUTHENTICATED:
+                await self._pause_until_enrolled(pause_s, stream.identity)
+            else:
+                await asyncio.sleep(pause_s)
 
-    async def _connect_once(self) -> tuple[Ending, float | None]:
-        """And for how long the stream was up, if it ever was."""
-        stream = self._stream = Stream(self._on_push)
+    async def _pause_until_enrolled(self, most_s: float, old: Identity | None) -> None:
+        """The server may end a stream before `interlock enrol` has saved the new identity."""
+        while most_s > _LOOK_FOR_IDENTITY_EVERY_S:
+            await asyncio.sleep(_LOOK_FOR_IDENTITY_EVERY_S)
+            most_s -= _LOOK_FOR_IDENTITY_EVERY_S
+            with contextlib.suppress(CannotRun):
+                if (new := self._dialler.identity(self._host)) and not (old and old.key == new.key):
+                    return
+        await asyncio.sleep(most_s)
+
+    async def _follow(self, stream: Stream) -> tuple[Ending, float | None]:
+        """To its end. And for how long it was up, if it ever was."""
+        self._stream = stream
         self._pushes_before_stream = self._orders.pushes
         try:
             ending = await stream.run(self._dialler, self._host, self._node.enforcer.name)

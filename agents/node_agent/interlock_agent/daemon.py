@@ -37,18 +37,22 @@ class Daemon:
         self._wiring = wiring
         self._enforcer = enforcer
         self._folder = StateFolder(host_folder(dialler.state_dir, host))
-        setup = {"server": dialler.address, **asdict(wiring)}
+        setup = {"server": ",".join(dialler.addresses), **asdict(wiring)}
         self._setup: dict[str, Any] = json.loads(json.dumps(setup, default=str))
 
     async def run(self) -> None:
         """Until it is cancelled. It leaves nothing set: an agent may never come back."""
-        self._dialler.check(self._host)
+        self._dialler.identity(self._host)
         device = Worker("device")
         with contextlib.ExitStack() as held:
             node = await device.call(lambda: self._start(held))
-            narrator = Narrator(self._dialler.address)
             agent = Agent(
-                self._host, self._dialler, node, narrator, device=device, surveyor=Worker("survey")
+                self._host,
+                self._dialler,
+                node,
+                Narrator(),
+                device=device,
+                surveyor=Worker("survey"),
             )
             try:
                 await agent.run()

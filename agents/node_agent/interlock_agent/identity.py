@@ -1,10 +1,13 @@
 """The key and certificates with which a host proves its name."""
 
+import contextlib
 import json
 import os
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
+from interlock_agent.certificate import expiry
 from interlock_agent.errors import CannotRun
 from interlock_agent.files import host_folder, write_atomically
 
@@ -22,6 +25,13 @@ class Identity:
     key: bytes = field(repr=False)
     certificate: bytes
     authority: bytes
+
+    def expired_at(self) -> datetime | None:
+        """None while its certificate is good by this host's clock, or if it cannot be read."""
+        with contextlib.suppress(ValueError):
+            if (end := expiry(self.certificate)) < datetime.now(UTC):
+                return end
+        return None
 
 
 def default_state_dir() -> Path:

@@ -11,16 +11,15 @@ log = logging.getLogger("interlock.agent")
 
 
 class Narrator(Observer):
-    def __init__(self, server: str) -> None:
-        self._server = server
+    def __init__(self) -> None:
         self._links: dict[str, Link] = {}
         self._trouble = ""
 
-    def connected(self) -> None:
-        log.info("connected to %s", self._server)
+    def connected(self, address: str) -> None:
+        log.info("connected to %s", address)
 
-    def disconnected(self, why: str) -> None:
-        log.warning("no stream to %s, and trying again: %s", self._server, why)
+    def disconnected(self, address: str, why: str) -> None:
+        log.warning("no stream to %s, and trying again: %s", address, why)
 
     def stepped(self, status: Status) -> None:
         for nic, link in status.links.items():

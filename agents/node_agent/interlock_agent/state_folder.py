@@ -123,7 +123,7 @@ class StateFolder:
         push = wire.DesiredState()
         try:
             json_format.ParseDict(document["desired"], push, ignore_unknown_fields=True)
-            if (document["place"], document["setup"]) != (self._place, setup):
+            if document["place"] != self._place or not _is_alike(document["setup"], setup):
                 return Memory(parse(wire.DesiredState(version=push.version)))
             return Memory(parse(push), frozenset(document["jobs_with_processes"]))
         except (json_format.Error, Malformed, KeyError, TypeError):
@@ -132,6 +132,12 @@ class StateFolder:
 
     def forget(self) -> None:
         self._memory.unlink(missing_ok=True)
+
+
+def _is_alike(saved: Mapping[str, Any], setup: Mapping[str, Any]) -> bool:
+    """Two lists of the server's addresses that have one in common lead to the same cluster."""
+    ours, theirs = (set(str(one["server"]).split(",")) for one in (setup, saved))
+    return bool(ours & theirs) and {**saved, "server": setup["server"]} == setup
 
 
 def _write(path: Path, document: Mapping[str, Any]) -> None:

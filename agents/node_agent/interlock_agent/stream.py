@@ -11,6 +11,7 @@ from typing import NamedTuple
 import grpc
 
 from interlock_agent.dialling import Dialler
+from interlock_agent.identity import Identity
 from interlock_agent.node import Status
 from interlock_agent.outbox import Outbox
 from interlock_agent.waiting import Alarm
@@ -31,7 +32,10 @@ class Ending(NamedTuple):
 
 
 class Stream:
-    def __init__(self, on_push: Callable[[wire.DesiredState], None]) -> None:
+    def __init__(self, address: str, on_push: Callable[[wire.DesiredState], None]) -> None:
+        self.address = address
+        self.identity: Identity | None = None
+        """The one that it was opened with."""
         self.outbox: Outbox | None = None
         """None until the host has been set by this stream's first push."""
         self.accepted_at: float | None = None
@@ -47,8 +51,10 @@ class Stream:
             self._news.ring()
 
     async def run(self, dialler: Dialler, host: str, enforcer: str) -> Ending:
+        """Raises CannotRun if the host has no way to prove itself."""
         register = wire.Register(host=host, agent_version=_version(), enforcer=enforcer)
-        channel, metadata = dialler.open(host)
+        self.identity = dialler.identity(host)
+        channel, metadata = dialler.open(self.address, self.identity)
         async with channel:
             call = AgentServiceStub(channel).Connect(metadata=metadata)
             sender = asyncio.create_task(self._send(call, register))
@@ -73,7 +79,7 @@ class Stream:
         except TimeoutError:
             return Ending(None, "it does not answer")
         except grpc.aio.AioRpcError as error:
-            return Ending(error.code(), _explained(error))
+            return Ending(error.code(), _explained(error, self.identity))
         except asyncio.CancelledError:
             if _is_being_cancelled():
                 raise
@@ -98,12 +104,18 @@ class Stream:
         await call.write(message)
 
 
-def _explained(error: grpc.aio.AioRpcError) -> str:
+def _explained(error: grpc.aio.AioRpcError, identity: Identity | None) -> str:
     details = error.details() or error.code().name
     if "WRONG_VERSION_NUMBER" in details:  # what TLS makes of an answer in plain text
         return (
             "this host has an identity, but the server does not use TLS there; give the server "
             "--tls-cert, or give the agent --no-auth, or INTERLOCK_TOKEN and an empty --state-dir"
+        )
+    # TLS refuses an expired certificate by closing the connection, which says nothing.
+    if identity and "interlock enrol" not in details and (end := identity.expired_at()):
+        return (
+            f"this host's certificate expired at {end:%Y-%m-%d %H:%M} UTC: "
+            f"run `interlock enrol` ({details})"
         )
     return details
 
