@@ -170,6 +170,7 @@ class FakeStream:
         self.messages = [registration]
         self.metadata = dict(context.invocation_metadata())
         self.identities = context.peer_identities()
+        [self.certificate] = context.auth_context().get("x509_pem_cert", [None])
         self.replies = queue.SimpleQueue()
         self.send = self.replies.put
 

@@ -17,6 +17,7 @@ from interlock_agent.identity import Identity
 from interlock_agent.node import Node, Status
 from interlock_agent.orders import GRACE_S, Orders
 from interlock_agent.outbox import clipped
+from interlock_agent.renewal import Renewal
 from interlock_agent.rota import Rota, jittered
 from interlock_agent.stream import Ending, Stream
 from interlock_agent.waiting import Alarm, Caller, Inline
@@ -65,6 +66,7 @@ class Agent:
         self._observer = Observer() if observer is None else observer
         self._device = device or Inline()
         self._surveyor = surveyor
+        self._renewal = Renewal(dialler.state_dir, host)
         self._orders = node.first_orders
         self._stream: Stream | None = None
         self._pushes_before_stream = 0
@@ -84,6 +86,7 @@ class Agent:
                 tasks.create_task(self._keep_stepping())
                 tasks.create_task(self._keep_reviewing())
                 tasks.create_task(self._keep_connected())
+                tasks.create_task(self._renewal.run())
         except* CannotRun as refusals:
             raise refusals.exceptions[0] from None
         finally:
@@ -172,6 +175,8 @@ class Agent:
         assert self._stream
         if self._orders.pushes == self._pushes_before_stream:
             self._observer.connected(self._stream.address)
+        if push.certificate and self._stream.identity:
+            self._renewal.offer(self._stream.identity.key, push.certificate.encode())
         self._orders = self._orders.after(push, time.monotonic())
         self._step_now()
 

@@ -1,8 +1,10 @@
 """The key and certificates with which a host proves its name."""
 
 import contextlib
+import fcntl
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -43,11 +45,29 @@ def default_state_dir() -> Path:
 
 def save_identity(state_dir: Path, host: str, identity: Identity) -> Path:
     """Returns the file that it wrote."""
-    path = host_folder(state_dir, host) / _FILE
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder = host_folder(state_dir, host)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with sole_writer(folder):
+        write_identity(folder, identity)
+    return folder / _FILE
+
+
+def write_identity(folder: Path, identity: Identity) -> None:
+    """For the `sole_writer` of a host's folder."""
     parts = {name: pem.decode() for name, pem in vars(identity).items()}
-    write_atomically(path, json.dumps({"format": 1, **parts}, indent=2).encode())
-    return path
+    write_atomically(folder / _FILE, json.dumps({"format": 1, **parts}, indent=2).encode())
+
+
+@contextlib.contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Or a renewal could put an old key back over the one that `interlock enrol` has just saved."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # some file systems cannot lock a folder
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def load_identity(state_dir: Path, host: str) -> Identity | None:
