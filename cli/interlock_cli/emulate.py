@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from interlock_cli.local import with_assumptions
 from interlock_cli.options import duration
 from interlock_cli.output import refusing
 from interlock_emulator import script
-from interlock_emulator.fleet import Emulator, gpu_hosts, quieten_collector
+from interlock_emulator.fleet import Emulator, Part, gpu_hosts, quieten_collector
 from interlock_emulator.workload import Phases
 from interlock_topology.errors import InputError
 from interlock_topology.formats import Assumptions, read_fabric
@@ -33,9 +34,24 @@ def phases(text: str) -> Phases:
     return Phases(*times)
 
 
+def part(text: str) -> Part:
+    match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text.strip())
+    if not (match and 1 <= int(match[1]) <= int(match[2])):
+        raise ValueError(f"{text!r} is not I/N with I from 1 to N, as in 2/4")
+    return Part(int(match[1]), int(match[2]))
+
+
 @click.command(epilog=_SCRIPT_HELP)
 @dialling_options
 @click.option("--fabric", type=click.Path(path_type=Path), required=True, help="The server's.")
+@click.option(
+    "--part",
+    "share",
+    type=part,
+    default="1/1",
+    metavar="I/N",
+    help="Run only every Nth host, from the Ith, so that N processes share the fabric.",
+)
 @click.option(
     "--phases",
     "cycle",
@@ -55,6 +71,7 @@ def emulate(
     no_auth: bool,
     state_dir: Path,
     fabric: Path,
+    share: Part,
     cycle: Phases | None,
     script_file: str | None,
     assumptions: Assumptions,
@@ -64,7 +81,14 @@ def emulate(
     logging.getLogger("interlock.agent").setLevel(logging.ERROR)  # or each host would say it
     dialler = dialler_for(server, state_dir, no_auth)
     with refusing(CannotRun, InputError):
-        emulator = Emulator(dialler, gpu_hosts(read_fabric(fabric, assumptions).fabric), cycle)
+        emulator = Emulator(
+            dialler, gpu_hosts(read_fabric(fabric, assumptions).fabric), cycle, part=share
+        )
+        if emulator.elsewhere and not emulator.hosts:
+            raise CannotRun(
+                f"--part {share.number}/{share.of} is empty: "
+                f"the fabric has only {len(emulator.elsewhere)} GPU hosts"
+            )
         is_live = script_file == "-"
         steps = _read_script(Path(script_file), emulator) if script_file and not is_live else []
         run_until_signalled(_run(emulator, steps, is_live))

@@ -120,6 +120,8 @@ def test_the_command_checks_its_input_before_it_connects(cli, tmp_path):
         ([fabric, "--no-auth", "--script", faults], 1, "faults.txt: line 3: there is no GPU host"),
         ([tmp_path / "none", "--no-auth"], 1, "cannot read the file"),
         ([fabric, "--no-auth", "--phases", "0,5"], 2, "is not two times"),
+        *(([fabric, "--part", part], 2, "is not I/N") for part in ("0/2", "3/2", "2", "1/x")),
+        ([fabric, "--no-auth", "--part", "9/9"], 1, "--part 9/9 is empty"),
         ([fabric], 1, "run `interlock enrol`"),
     ]:
         assert message in cli(*command, *flags, status=status).stderr

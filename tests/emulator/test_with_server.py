@@ -110,3 +110,21 @@ def test_a_script_may_quit_and_a_fabric_that_is_not_the_servers_is_refused(
     assert "the server refused host 'a3'" in wrong.log()
     right = emulate(server, server.fabric_file, "--no-auth", "--script", tmp_path / "script")
     assert right.wait() == 0
+
+
+def test_parts_share_a_fabric_and_a_script(serve, emulate, tmp_path):
+    server = serve(racks(2, 3, nics=1))
+    (tmp_path / "script").write_text("link a1 n0 10\nlink a2 n0 20\n")
+    flags = "--no-auth", "--script", tmp_path / "script", "--part"
+
+    def connected():
+        names = "a1", "a2", "b1", "b2", "b3"
+        hosts = (server.http.get(f"/v1/hosts/{name}").json() for name in names)
+        return [host["name"] for host in hosts if host["agent_connected"]]
+
+    emulate(server, server.fabric_file, *flags, "2/2")
+    eventually(lambda: server.http.get("/v1/links/a2:n0-leaf-a").json()["gbps"] == 20)
+    assert connected() == ["a2", "b2"]
+    emulate(server, server.fabric_file, *flags, "1/2")
+    eventually(lambda: server.http.get("/v1/links/a1:n0-leaf-a").json()["gbps"] == 10)
+    assert connected() == ["a1", "a2", "b1", "b2", "b3"]

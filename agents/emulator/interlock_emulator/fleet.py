@@ -7,7 +7,7 @@ import logging
 import resource
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 from interlock_agent.agent import Agent, Observer, gist
 from interlock_agent.dialling import Dialler
@@ -42,6 +42,20 @@ def gpu_hosts(fabric: Fabric) -> Hosts:
     return {host.name: its for host, its in zip(fabric.hosts, nics, strict=True) if host.gpus}
 
 
+class Part(NamedTuple):
+    """One of several processes that share a fabric. They count from 1."""
+
+    number: int = 1
+    of: int = 1
+
+    def share(self, hosts: Hosts) -> list[str]:
+        """Dealt out in turn, so that the hosts of a large job load every process alike."""
+        return list(hosts)[self.number - 1 :: self.of]
+
+
+WHOLE = Part()
+
+
 class Emulator:
     """Its agents run for as long as it is entered. Use it from that event loop alone."""
 
@@ -51,9 +65,12 @@ class Emulator:
         hosts: Hosts,
         phases: Phases | None = None,
         on_limits: OnLimits = lambda host, nic, limits: None,
+        part: Part = WHOLE,
     ) -> None:
         self.workload = Workload(phases)
-        self.hosts = {name: EmulatedHost(nics, self.workload) for name, nics in hosts.items()}
+        self.hosts = {name: EmulatedHost(hosts[name], self.workload) for name in part.share(hosts)}
+        self.elsewhere = frozenset(hosts.keys() - self.hosts.keys())
+        """The hosts of the other parts."""
         self._dialler = dialler
         self._on_limits = on_limits
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -178,7 +195,8 @@ def _allow_open_files(needed: int) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if hard != resource.RLIM_INFINITY and hard < needed:
         raise CannotRun(
-            f"this many hosts need {needed:,} open files, and `ulimit -Hn` allows {hard:,}"
+            f"this many hosts need {needed:,} open files, and `ulimit -Hn` allows {hard:,}; "
+            "share them between processes with --part"
         )
     wanted = 2 * needed if hard == resource.RLIM_INFINITY else hard  # closing takes a while
     if soft != resource.RLIM_INFINITY and soft < wanted:

@@ -80,6 +80,8 @@ def _parse_line(line: str, number: int, emulator: Emulator) -> Step | None:
 
 
 def _step(command: str, words: Sequence[str], emulator: Emulator) -> Step:
+    if COMMANDS.get(command, "").startswith("HOST") and words and words[0] in emulator.elsewhere:
+        return lambda: None  # so that every part can be given the same script
     match command, *words:
         case "link", host, nic, rate:
             nominal = _nominal_gbps(emulator, host, nic)
