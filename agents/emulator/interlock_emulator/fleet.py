@@ -71,11 +71,13 @@ class Emulator:
         self.hosts = {name: EmulatedHost(hosts[name], self.workload) for name in part.share(hosts)}
         self.elsewhere = frozenset(hosts.keys() - self.hosts.keys())
         """The hosts of the other parts."""
+        self.connected: dict[str, str] = {}
+        """The address at which each host has a stream."""
+        self.streams_lost = 0
         self._dialler = dialler
         self._on_limits = on_limits
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._turns = asyncio.Semaphore(_CONNECTING_AT_ONCE)
-        self._connected: set[str] = set()
         self._causes: set[str] = set()
         self._changed = asyncio.Event()
         self._failure: BaseException | None = None
@@ -98,7 +100,7 @@ class Emulator:
 
     async def all_connected(self) -> None:
         """Waits for every agent that has not been stopped. Raises CannotRun if one is refused."""
-        await self._until(lambda: len(self._connected) == len(self._tasks))
+        await self._until(lambda: len(self.connected) == len(self._tasks))
 
     async def run_on(self) -> None:
         """Until it is cancelled. Raises CannotRun if an agent is refused."""
@@ -124,7 +126,7 @@ class Emulator:
         self.hosts[host].wake_agent()
 
     def add_errors(self, host: str, nic: str, counter: str, count: int) -> None:
-        self.hosts[host].nics[nic].errors[counter] += count
+        self.hosts[host].nics[nic].add_errors(counter, count)
 
     def announce(self, job: str, starts_in_s: float = 0) -> None:
         for host in self.hosts.values():
@@ -154,36 +156,38 @@ class Emulator:
             finally:
                 host.agent = None
                 enforcer.clear()
-                self._connected.discard(name)
+                self.connected.pop(name, None)
                 self._changed.set()
 
-    def _note(self, host: str, trouble: str | None) -> None:
+    def _note(self, host: str, address: str, trouble: str | None) -> None:
         """Logs each cause once, and not once for every host."""
         self._changed.set()
         if trouble is None:
-            self._connected.add(host)
-            if len(self._connected) == len(self._tasks):
-                log.info("connected: %s of %s hosts", len(self._connected), len(self.hosts))
+            self.connected[host] = address
+            if len(self.connected) == len(self._tasks):
+                log.info("connected: %s of %s hosts", len(self.connected), len(self.hosts))
                 self._causes.clear()
             return
-        self._connected.discard(host)
+        self.streams_lost += self.connected.pop(host, None) is not None
         if (cause := gist(trouble.replace(host, ""))) not in self._causes:
             self._causes.add(cause)
             log.warning("no stream for %s, and perhaps others; trying again: %s", host, trouble)
 
 
 class _Relay(Observer):
-    def __init__(self, end_turn: Callable[[], None], note: Callable[[str | None], None]) -> None:
+    def __init__(
+        self, end_turn: Callable[[], None], note: Callable[[str, str | None], None]
+    ) -> None:
         self._end_turn = end_turn
         self._note = note
 
     def connected(self, address: str) -> None:
         self._end_turn()
-        self._note(None)
+        self._note(address, None)
 
     def disconnected(self, address: str, why: str) -> None:
         self._end_turn()
-        self._note(why)
+        self._note(address, why)
 
 
 def quieten_collector() -> None:

@@ -1,5 +1,6 @@
 """An emulated host, behind the agent's hardware interface."""
 
+import functools
 from collections.abc import Mapping, Sequence
 
 from interlock_agent.agent import Agent
@@ -29,12 +30,11 @@ class EmulatedHost:
         return self.nics[nic].ports
 
     def link(self, port: Port, nominal_gbps: float) -> Link:
-        gbps = self.nics[port.nic].gbps
-        return Link(gbps, "ACTIVE" if gbps else "DOWN")
+        return self.nics[port.nic].link
 
     def traffic(self, port: Port) -> Traffic:
         sent = self.nics[port.nic].bytes_in_all()
-        return Traffic(sent, received=sent)  # as in a collective
+        return Traffic(sent, sent)  # as in a collective
 
     def priorities(self, port: Port) -> Mapping[int, Priority]:
         return {}
@@ -49,9 +49,8 @@ class EmulatedHost:
         self._set_senders()
 
     def survey(self, ports: Sequence[Port]) -> Survey:
-        errors = ((port, self.nics[port.nic].errors) for port in ports)
         return Survey(
-            {port: Details(counters) for port, counters in errors if counters},
+            {port: Details(errors) for port in ports if (errors := self.nics[port.nic].errors)},
             {job.id: self._workload.mode(job.id) is not Mode.ENDED for job in self.jobs},
         )
 
@@ -62,5 +61,12 @@ class EmulatedHost:
     def _set_senders(self) -> None:
         busy = [job for job in self.jobs if self._workload.mode(job.id) is Mode.BUSY]
         for name, nic in self.nics.items():
-            nic.settle()
-            nic.busy_dscps = frozenset(job.lane.dscp for job in busy if name in job.nics)
+            dscps = _shared(frozenset([job.lane.dscp for job in busy if name in job.nics]))
+            if dscps != nic.busy_dscps:
+                nic.settle()
+                nic.busy_dscps = dscps
+
+
+@functools.lru_cache(maxsize=256)
+def _shared(dscps: frozenset[int]) -> frozenset[int]:
+    return dscps

@@ -76,6 +76,10 @@ class Agent:
         self._expected: dict[str, float] = {}
         self._late_survey: asyncio.Task[Survey] | None = None
 
+    @property
+    def orders(self) -> Orders:
+        return self._orders
+
     async def run(self) -> None:
         """Until it is cancelled. Raises CannotRun if the server will not have this host."""
         self._step_now()
@@ -152,9 +156,9 @@ class Agent:
 
     async def _survey(self) -> Survey:
         ports = await self._device.call(lambda: self._node.ports)
-        survey = partial(self._node.hardware.survey, ports)
         if self._surveyor is None:
-            return survey()
+            return self._node.hardware.survey(ports)
+        survey = partial(self._node.hardware.survey, ports)
         # Reading a hung process or device can block for good, and reports must go on.
         task = self._late_survey or asyncio.create_task(self._surveyor.call(survey))
         await asyncio.wait([task], timeout=_SURVEY_WITHIN_S)

@@ -1,7 +1,5 @@
 """From a device's raw counters to totals that only rise, and from totals to rates."""
 
-from typing import NamedTuple
-
 _WRAPS_FROM = 15 / 16
 """A drop from above this share of the range is a wrap. From lower down, it is a reset."""
 
@@ -42,11 +40,6 @@ class Counter:
         return value + self._range - last if wrapped else value
 
 
-class Rate(NamedTuple):
-    mean_gbps: float
-    peak_gbps: float
-
-
 class Meter:
     """The rate of a running total of bytes: now, and over a window."""
 
@@ -72,9 +65,10 @@ class Meter:
                 self._peak = gbps
         self._total, self._at = total, now
 
-    def close_window(self) -> Rate | None:
+    def close_window(self) -> tuple[float, float] | None:
+        """Its mean and its peak."""
         if not self.window_s:
             return None
-        rate = Rate(self._gigabits / self.window_s, self._peak)
+        rates = self._gigabits / self.window_s, self._peak
         self._gigabits = self._peak = self.window_s = 0.0
-        return rate
+        return rates

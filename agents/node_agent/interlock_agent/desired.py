@@ -1,6 +1,7 @@
 """A push of desired state, checked and in the agent's own terms."""
 
 import math
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -59,7 +60,9 @@ class Desired:
 def parse(push: wire.DesiredState) -> Desired:
     if not push.HasField("version"):
         raise Malformed("it has no version")
-    nics = {nic.name: _rate(nic.nominal_gbps, "a NIC's nominal rate") for nic in push.nics}
+    nics = {
+        sys.intern(nic.name): _rate(nic.nominal_gbps, "a NIC's nominal rate") for nic in push.nics
+    }
     jobs = tuple(Job(job.id, _lane(job.lane), _known(job.nics, nics)) for job in push.jobs)
     settings = tuple(_setting(setting, nics) for setting in push.settings)
     if len(nics) < len(push.nics):
@@ -99,7 +102,7 @@ def _lane(lane: wire.Lane) -> Lane:
 
 
 def _known(names: Iterable[str], nics: Mapping[str, float]) -> tuple[str, ...]:
-    listed = tuple(names)
+    listed = tuple(map(sys.intern, names))
     for name in listed:
         if name not in nics:
             raise Malformed(f"it uses the NIC {name!r}, which it does not list")

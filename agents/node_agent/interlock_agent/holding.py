@@ -38,9 +38,13 @@ class Holder:
         self._follow_ports({name: nic.ports for name, nic in nics.items()})
         changes = []
         for name, slots in self._slots.items():
-            for slot, share in zip(slots, _split(nics[name], limits.get(name, ())), strict=True):
-                if (repair and share) or share != slot.limits:
-                    changes.append((slot, share))
+            if len(slots) == 1:
+                shares = [limits.get(name, ())]
+            else:
+                shares = _split(nics[name], limits.get(name, ()))
+            for index, slot in enumerate(slots):
+                if (repair and shares[index]) or shares[index] != slot.limits:
+                    changes.append((slot, shares[index]))
         self._apply_in_order(changes)
         results = {}
         for name, its_limits in limits.items():
@@ -64,7 +68,7 @@ class Holder:
         """Cuts go first, so that no link is oversubscribed in between."""
         later = []
         for slot, new in changes:
-            if has_cut(new, old := slot.limits or ()):
+            if new != slot.limits and has_cut(new, old := slot.limits or ()):
                 self._apply(slot, without_raises(new, old))
                 if slot.limits == new:
                     continue
@@ -92,8 +96,6 @@ class Holder:
 
 
 def _split(nic: Nic, limits: tuple[Limit, ...]) -> list[tuple[Limit, ...]]:
-    if len(nic.ports) == 1:
-        return [limits]
     total = sum(filter(None, nic.port_gbps))
     # A port that is down still gets a share: 0 would mean unlimited once it is back.
     shares = [gbps / total if gbps else 1 / len(nic.ports) for gbps in nic.port_gbps]

@@ -1,6 +1,5 @@
 """What is sent in each lane of a NIC that has jobs, and what is sent outside them."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from interlock_agent.counters import Meter
@@ -16,11 +15,14 @@ _DSCP_VALUES_PER_PRIORITY = 8
 class LaneTraffic:
     """Lasts for as long as the lanes that may be used on the NIC stay the same."""
 
+    __slots__ = ("_by_dscp", "_by_priority", "_outside", "_whole", "lanes")
+
     def __init__(self, lanes: frozenset[Lane]) -> None:
         self.lanes = lanes
-        self._by_dscp: defaultdict[int | None, Meter] = defaultdict(Meter)
-        self._by_priority: defaultdict[int, Meter] = defaultdict(Meter)
+        self._by_dscp: dict[int | None, Meter] = {}
+        self._by_priority: dict[int, Meter] = {}
         self._whole = Meter()
+        self._outside: list[tuple[str, Meter]] = []
 
     def read(
         self,
@@ -30,10 +32,17 @@ class LaneTraffic:
         now: float,
     ) -> None:
         """Running totals of bytes sent, from each source that there is."""
-        for dscp in by_dscp.keys() | self._by_dscp.keys():
-            self._by_dscp[dscp].read(by_dscp.get(dscp), now)
-        for priority in by_priority.keys() | self._by_priority.keys():
-            self._by_priority[priority].read(by_priority.get(priority), now)
+        if not (
+            by_dscp.keys() <= self._by_dscp.keys()
+            and by_priority.keys() <= self._by_priority.keys()
+        ):
+            self._by_dscp = {dscp: Meter() for dscp in by_dscp} | self._by_dscp
+            self._by_priority = {number: Meter() for number in by_priority} | self._by_priority
+            self._outside = list(self._outside_lanes())
+        for dscp, meter in self._by_dscp.items():
+            meter.read(by_dscp.get(dscp), now)
+        for priority, meter in self._by_priority.items():
+            meter.read(by_priority.get(priority), now)
         self._whole.read(whole, now)
 
     def gbps(self, lane: Lane) -> float | None:
@@ -41,12 +50,15 @@ class LaneTraffic:
         meter = self._by_dscp.get(lane.dscp) or self._by_priority.get(lane.priority) or self._whole
         return meter.gbps
 
-    def strays(self, nominal_gbps: float) -> Iterator[tuple[str, float]]:
+    def strays(self, nominal_gbps: float) -> list[tuple[str, float]]:
         """Where, and at what mean rate since it was last asked."""
-        for where, meter in self._outside_lanes():
-            rate = meter.close_window() if meter.window_s >= _SUSTAINED_S else None
-            if rate and rate.mean_gbps > _STRAY_SHARE * nominal_gbps:
-                yield where, rate.mean_gbps
+        found = []
+        for where, meter in self._outside:
+            if meter.window_s >= _SUSTAINED_S and (rates := meter.close_window()):
+                mean_gbps, _ = rates
+                if mean_gbps > _STRAY_SHARE * nominal_gbps:
+                    found.append((where, mean_gbps))
+        return found
 
     def _outside_lanes(self) -> Iterator[tuple[str, Meter]]:
         dscps = {lane.dscp for lane in self.lanes}

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from interlock_agent.counters import Meter
 from interlock_agent.enforcers.interface import Enforcer, Lane
-from interlock_agent.hardware import Hardware, Link, NoSuchNic, Priority, Traffic
+from interlock_agent.hardware import Hardware, Link, NoSuchNic, Priority
 from interlock_agent.lane_traffic import LaneTraffic
 from interlock_agent.port import Port
 
@@ -18,6 +18,11 @@ _Value = TypeVar("_Value")
 
 
 class Nic:
+    __slots__ = (
+        *("_hardware", "_sampled_at", "lane_traffic", "link", "name", "nominal_gbps", "port_gbps"),
+        *("ports", "priorities", "priority_meters", "received", "sent"),
+    )
+
     def __init__(self, name: str, nominal_gbps: float, hardware: Hardware) -> None:
         self.name = name
         self.nominal_gbps = nominal_gbps
@@ -64,14 +69,16 @@ class Nic:
         if not self.ports or now - self._sampled_at < _SHORTEST_SAMPLE_S:
             return
         self._sampled_at = now
-        sent, received = self._traffic()
+        if len(self.ports) == 1:
+            sent, received = self._hardware.traffic(self.ports[0])
+        else:
+            sent, received = _sum_columns(map(self._hardware.traffic, self.ports))
         self.sent.read(sent, now)
         self.received.read(received, now)
         if in_full or self.lane_traffic:  # a real NIC takes milliseconds over these
-            self._read_priorities(now)
-        if self.lane_traffic:
-            by_priority = {number: priority.sent for number, priority in self.priorities.items()}
-            self.lane_traffic.read(self._sent_by_dscp(enforcer), by_priority, sent, now)
+            by_priority = self._read_priorities(now)
+            if self.lane_traffic:
+                self.lane_traffic.read(self._sent_by_dscp(enforcer), by_priority, sent, now)
 
     def _sent_by_dscp(self, enforcer: Enforcer) -> Mapping[int | None, int]:
         if len(self.ports) == 1:
@@ -79,21 +86,20 @@ class Nic:
         by_dscp = _by_key([enforcer.sent_bytes(port) or {} for port in self.ports])
         return {dscp: sum(totals) for dscp, totals in by_dscp.items()}
 
-    def _traffic(self) -> Traffic:
-        if len(self.ports) == 1:
-            return self._hardware.traffic(self.ports[0])
-        return Traffic(*_sum_columns(map(self._hardware.traffic, self.ports)))
-
-    def _read_priorities(self, now: float) -> None:
+    def _read_priorities(self, now: float) -> dict[int, int | None]:
+        """Returns what each has sent."""
         if len(self.ports) == 1:
             self.priorities = self._hardware.priorities(self.ports[0])
         else:
             by_number = _by_key([self._hardware.priorities(port) for port in self.ports])
             self.priorities = {n: Priority(*_sum_columns(rows)) for n, rows in by_number.items()}
+        totals = {}
         for number, priority in self.priorities.items():
             sent, received = self.priority_meters[number]
             sent.read(priority.sent, now)
             received.read(priority.received, now)
+            totals[number] = priority.sent
+        return totals
 
 
 def _two_meters() -> tuple[Meter, Meter]:

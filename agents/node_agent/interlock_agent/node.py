@@ -10,7 +10,7 @@ from typing import NamedTuple
 from interlock_agent import telemetry
 from interlock_agent.activity import BUSY_SHARE, JobState, JobWatch
 from interlock_agent.desired import Desired, Job
-from interlock_agent.enforcers.interface import Enforcer
+from interlock_agent.enforcers.interface import Enforcer, Lane
 from interlock_agent.hardware import Hardware, Link, Survey
 from interlock_agent.holding import Holder, Results
 from interlock_agent.nic import Nic
@@ -133,12 +133,13 @@ class Node:
             name: self._nics.get(name) or Nic(name, nominal, self.hardware)
             for name, nominal in desired.nics.items()
         }
+        lane_sets: dict[frozenset[Lane], frozenset[Lane]] = {}  # most NICs can share one
         for name, nic in self._nics.items():
             nic.nominal_gbps = desired.nics[name]
             lanes = {job.lane for job in desired.jobs if name in job.nics}
             if lanes and desired.unlimited_lane:
                 lanes.add(desired.unlimited_lane)
-            nic.allow(frozenset(lanes))
+            nic.allow(lane_sets.setdefault(frozenset(lanes), frozenset(lanes)))
         now, seen = self._clock(), self._memory.jobs_with_processes
         self._watches = {
             job.id: self._watches.get(job.id) or JobWatch(now, had_processes=job.id in seen)

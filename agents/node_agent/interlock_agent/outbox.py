@@ -1,6 +1,8 @@
 """What one stream has yet to be told. It holds the latest state, and never a queue of samples."""
 
+import functools
 from collections import defaultdict
+from collections.abc import Mapping
 
 from interlock_agent.activity import JobState
 from interlock_agent.enforcers.interface import Held, Result
@@ -27,8 +29,8 @@ class Outbox:
         """The latest of each job."""
         self._answered: tuple[int, Results] | None = None
         self._has_reported = False
-        self._links: dict[str, Link] = {}
-        self._jobs: dict[str, JobState] = {}
+        self._links: Mapping[str, Link] = {}
+        self._jobs: Mapping[str, JobState] = {}
 
     @property
     def has_news(self) -> bool:
@@ -57,18 +59,29 @@ class Outbox:
 
     def _report(self) -> wire.Report:
         report, links, jobs = self.figures or wire.Report(), self.status.links, self.status.jobs
-        for nic, link in links.items():
-            if report.full or link != self._links.get(nic):
-                report.links.add(nic=nic, gbps=link.gbps, state=clipped(link.state))
+        is_full = report.full
+        if is_full or links != self._links:
+            news = [entry for entry in links.items() if is_full or entry not in self._links.items()]
+            report.MergeFromString(_link_states(tuple(news)))
         for job, state in jobs.items():
-            if report.full or state != self._jobs.get(job):
+            if is_full or state != self._jobs.get(job):
                 report.jobs.add(id=job, activity=state.activity, running=state.running)
-        report.intents.extend(intent for job, intent in self.intents.items() if job in jobs)
-        if report.full:
+        if self.intents:
+            report.intents.extend(one for job, one in self.intents.items() if job in jobs)
+        if is_full:
             _shed_detail(report)
         self.figures, self.intents, self._has_reported = None, {}, True
-        self._links, self._jobs = dict(links), dict(jobs)
+        self._links, self._jobs = links, jobs
         return report
+
+
+@functools.lru_cache(maxsize=64)
+def _link_states(links: tuple[tuple[str, Link], ...]) -> bytes:
+    """A report with only these. They are the same from one full report to the next."""
+    report = wire.Report()
+    for nic, link in links:
+        report.links.add(nic=nic, gbps=link.gbps, state=clipped(link.state))
+    return report.SerializeToString()
 
 
 def clipped(text: str, most_bytes: int = terms.MAX_TEXT_BYTES) -> str:

@@ -1,10 +1,9 @@
 """Where one of the fabric's NICs is on this host."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True, slots=True)
-class Port:
+class Port(NamedTuple):
     nic: str
     """Its name in the fabric. Several ports may make up one NIC."""
     device: str | None

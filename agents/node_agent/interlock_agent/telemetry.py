@@ -1,7 +1,8 @@
 """The figures that only a full report carries."""
 
+import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from interlock_agent.counters import Meter
 from interlock_agent.enforcers.interface import Enforcer
@@ -12,29 +13,43 @@ from interlock_proto.v1 import agent_pb2 as wire
 
 _MOST_OWNERS = 64
 
+_Range = tuple[float, float] | None
+_Fixed = tuple[str, tuple[Port, ...], tuple[_Range, ...]]
+"""A NIC's name, its ports, and the ceilings that each can hold."""
+
 
 def measure(
-    nics: Iterable[Nic], details: Mapping[Port, Details], enforcer: Enforcer
+    nics: Collection[Nic], details: Mapping[Port, Details], enforcer: Enforcer
 ) -> wire.Report:
     """Starts each NIC's next window of means and peaks."""
-    report = wire.Report(full=True)
-    for nic in nics:
-        figures = report.nics.add(nic=nic.name)
-        if nic.ports:
-            figures.link_layer = "InfiniBand" if nic.ports[0].infiniband else "Ethernet"
-            _add_rates(figures, nic)
-            if details:
-                _add_details(figures, [details[port] for port in nic.ports if port in details])
-            _add_ceiling_range(figures, [enforcer.ceiling_range(port) for port in nic.ports])
+    fixed = [(nic.name, nic.ports, tuple(map(enforcer.ceiling_range, nic.ports))) for nic in nics]
+    report = wire.Report.FromString(_blank_report(tuple(fixed)))
+    for nic, figures in zip(nics, report.nics, strict=True):
+        _set_rate(figures.sent, nic.sent)
+        _set_rate(figures.received, nic.received)
+        if nic.priorities:
+            _add_priorities(figures, nic)
+        if details:
+            _add_details(figures, [details[port] for port in nic.ports if port in details])
         if nic.lane_traffic:
             for where, gbps in nic.lane_traffic.strays(nic.nominal_gbps):
                 report.strays.add(nic=nic.name, where=where, mean_gbps=gbps)
     return report
 
 
-def _add_rates(figures: wire.NicTelemetry, nic: Nic) -> None:
-    _set_rate(figures.sent, nic.sent)
-    _set_rate(figures.received, nic.received)
+@functools.lru_cache(maxsize=64)
+def _blank_report(nics: tuple[_Fixed, ...]) -> bytes:
+    """With what seldom changes. Parsing it is several times quicker than setting each field."""
+    report = wire.Report(full=True)
+    for name, ports, ranges in nics:
+        figures = report.nics.add(nic=name)
+        if ports:
+            figures.link_layer = "InfiniBand" if ports[0].infiniband else "Ethernet"
+            _add_ceiling_range(figures, ranges)
+    return report.SerializeToString()
+
+
+def _add_priorities(figures: wire.NicTelemetry, nic: Nic) -> None:
     for number, priority in sorted(nic.priorities.items()):
         entry = figures.priorities.add(
             priority=number,
@@ -78,9 +93,7 @@ def _add_owners(figures: wire.NicTelemetry, owners: Iterable[Owner]) -> None:
         figures.owners.add(pid=pid, command=command, job=job, states=dict(states))
 
 
-def _add_ceiling_range(
-    figures: wire.NicTelemetry, ranges: Sequence[tuple[float, float] | None]
-) -> None:
+def _add_ceiling_range(figures: wire.NicTelemetry, ranges: Sequence[_Range]) -> None:
     if None not in ranges:
         ceilings = figures.ceilings
         for lowest, highest in filter(None, ranges):

@@ -16,13 +16,18 @@ _Call = tuple[Callable[[], Any], Future[Any]]
 class Alarm:
     """Wakes one task at a set time, or sooner when it is rung. Rings that pile up count once."""
 
+    __slots__ = ("_at", "_is_rung", "_timer", "_waiter")
+
     def __init__(self) -> None:
-        self._rung = asyncio.Event()
+        self._is_rung = False
+        self._waiter: asyncio.Future[None] | None = None
         self._at = math.inf
         self._timer: asyncio.TimerHandle | None = None
 
     def ring(self) -> None:
-        self._rung.set()
+        self._is_rung = True
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
 
     def set(self, at: float) -> None:
         """In place of any earlier time. Infinity turns it off."""
@@ -36,8 +41,10 @@ class Alarm:
         )
 
     async def wait(self) -> None:
-        await self._rung.wait()
-        self._rung.clear()
+        if not self._is_rung:
+            self._waiter = asyncio.get_running_loop().create_future()
+            await self._waiter
+        self._is_rung = False
 
     def _go_off(self) -> None:
         self._at, self._timer = math.inf, None
