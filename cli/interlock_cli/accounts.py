@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from interlock import Client, Tenant
+from interlock_cli.options import duration
 from interlock_cli.output import moment, print_json, print_table, rate
 from interlock_cli.remote import remote
 
@@ -66,10 +67,13 @@ def token() -> None:
 @click.option(
     "--role",
     required=True,
-    type=click.Choice(["admin", "scheduler", "tenant", "viewer", "enroller"]),
+    type=click.Choice(["admin", "scheduler", "tenant", "viewer", "enroller", "gateway"]),
 )
 @click.option("--tenant", help="Confine it to one tenant's jobs.")
 @click.option("--label", help="A note of what it is for.")
+@click.option(
+    "--expires-in", "expires_in_s", type=duration, metavar="TIME", help="By default, never."
+)
 @remote
 def create(client: Client, as_json: bool, **settings: Any) -> None:
     """Print a new token. It is shown only this once."""
@@ -89,8 +93,18 @@ def list_tokens(client: Client, as_json: bool) -> None:
         print_json([one.model_dump() for one in tokens])
     else:
         print_table(
-            ("ID", "ROLE", "TENANT", "CREATED", "LABEL"),
-            ((one.id, one.role, one.tenant, moment(one.created_at), one.label) for one in tokens),
+            ("ID", "ROLE", "TENANT", "CREATED", "EXPIRES", "LABEL"),
+            (
+                (
+                    one.id,
+                    one.role,
+                    one.tenant,
+                    moment(one.created_at),
+                    moment(one.expires_at),
+                    one.label,
+                )
+                for one in tokens
+            ),
         )
 
 

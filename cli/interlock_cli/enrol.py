@@ -8,7 +8,7 @@ from interlock import Client
 from interlock_agent.identity import Identity, default_state_dir, save_identity
 from interlock_cli.output import moment, plain, print_json, refusing
 from interlock_cli.remote import remote
-from interlock_server.authority import key_pem, new_key, signing_request
+from interlock_gateway.keys import key_pem, new_key, signing_request
 
 
 @click.command()

@@ -4,7 +4,7 @@ import click
 
 from interlock import Client, Host, Link
 from interlock.api import Nic
-from interlock_cli.output import moment, print_fields, print_json, print_table, rate
+from interlock_cli.output import moment, plain, print_fields, print_json, print_table, rate
 from interlock_cli.remote import remote
 
 _owner_option = click.option(
@@ -95,6 +95,18 @@ def lift(client: Client, name: str, owner: str, as_json: bool) -> None:
     _print_host(client.lift_hold(name, owner=owner), as_json)
 
 
+@host.command()
+@click.argument("name")
+@remote
+def revoke(client: Client, name: str, as_json: bool) -> None:
+    """End a host's stream, and refuse its key until it is enrolled again. Its jobs go on."""
+    client.revoke_host(name)
+    if as_json:
+        print_json({"host": name, "revoked": True})
+    else:
+        click.echo(plain(f"{name} has no identity now."))
+
+
 def _print_host(answer: Host, as_json: bool) -> None:
     if as_json:
         print_json(answer.model_dump())
@@ -107,6 +119,7 @@ def _print_host(answer: Host, as_json: bool) -> None:
             ("Labels", ", ".join(f"{key}={value}" for key, value in answer.labels.items())),
             ("Schedulable", "yes" if answer.schedulable else "no"),
             ("Agent", "connected" if answer.agent_connected else "none"),
+            ("Enrolled", answer.enrolled_until and f"until {moment(answer.enrolled_until)}"),
             *(("Hold", f"{h.owner}, since {moment(h.since)}: {h.cause}") for h in answer.holds),
         ]
     )

@@ -7,6 +7,8 @@ import click
 _COMMANDS = {  # name: (module, one line of help)
     "serve": ("serve", "Run the server."),
     "agent": ("agent", "Run a host's node agent, or clear what it has set."),
+    "gateway": ("gateway", "Hold agents' streams for the leader, over Redis."),
+    "cluster": ("cluster", "Show the replicas and gateways, or hand leadership over."),
     "enrol": ("enrol", "Get a host the identity that its agent needs."),
     "emulate": ("emulate", "Run an emulated agent for every host of a fabric."),
     "fabric": ("fabric", "Read, convert, generate and apply fabric files."),

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from interlock import Client, InterlockError
 from interlock.api import field_errors
-from interlock.client import DEFAULT_SERVER
+from interlock.servers import DEFAULT_SERVER
 from interlock_cli.options import Function
 from interlock_cli.output import json_option, plain, refusing
 
@@ -31,7 +31,7 @@ def remote(command: Function) -> Function:
     """Adds --server, --token and --json, and passes a client as the first argument."""
 
     @click.option(
-        "--server", metavar="URL", help=f"By default INTERLOCK_SERVER, or {DEFAULT_SERVER}."
+        "--server", metavar="URL[,URL]", help=f"By default INTERLOCK_SERVER, or {DEFAULT_SERVER}."
     )
     @click.option("--token", help="Prefer INTERLOCK_TOKEN: other users can see a command's flags.")
     @json_option

@@ -2,18 +2,27 @@
 
 import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import click
 
 from interlock_admission.queue import QueueRules
 from interlock_cli.local import queue_options, with_assumptions
+from interlock_cli.options import Function, duration
 from interlock_cli.output import refusing
+from interlock_gateway.listening import Address, CannotStart
 from interlock_server import serve as server
-from interlock_server.settings import Address, CannotStart, Settings
+from interlock_server.settings import Settings
 from interlock_topology.formats import Assumptions
 
 _FILE = click.Path(path_type=Path)
+
+
+def _time_option(flag: str, default: str | None, text: str) -> Callable[[Function], Function]:
+    return click.option(
+        flag, type=duration, metavar="TIME", default=default, show_default=True, help=text
+    )
 
 
 @click.command()
@@ -29,7 +38,16 @@ _FILE = click.Path(path_type=Path)
 @click.option("--http", metavar="HOST:PORT", default="127.0.0.1:7400", show_default=True)
 @click.option("--grpc", metavar="HOST:PORT", help="For node agents. By default there is none.")
 @click.option("--grpc-api", metavar="HOST:PORT", help="For gRPC admission with tokens, under TLS.")
-@click.option("--redis", metavar="URL", help="For gateways; not used in this release.")
+@click.option("--redis", metavar="URL", help="Serve the gateways that are on this Redis.")
+@click.option(
+    "--peer",
+    metavar="HOST:PORT",
+    help="For the other replicas, with Postgres. By default the host of --http, and any port.",
+)
+@_time_option("--lease", "2.5", "How long standbys wait for a silent leader.")
+@_time_option("--identity-life", "90d", "Of a host's certificate. It is renewed at half that.")
+@_time_option("--keep-jobs", None, "Remove a job this long after its release. By default never.")
+@_time_option("--keep-events", None, "Remove an event once it is this old. By default never.")
 @click.option("--no-auth", is_flag=True, help="No tokens. On loopback addresses only.")
 @click.option("--tls-cert", type=_FILE, help="PEM. Needed for any address but loopback.")
 @click.option("--tls-key", type=_FILE, help="PEM.")
@@ -42,6 +60,11 @@ def serve(
     grpc: str | None,
     grpc_api: str | None,
     redis: str | None,
+    peer: str | None,
+    lease: float,
+    identity_life: float,
+    keep_jobs: float | None,
+    keep_events: float | None,
     no_auth: bool,
     tls_cert: Path | None,
     tls_key: Path | None,
@@ -63,7 +86,12 @@ def serve(
             assumptions=assumptions,
             grpc=Address.parse(grpc, "--grpc") if grpc else None,
             grpc_api=Address.parse(grpc_api, "--grpc-api") if grpc_api else None,
+            peer=Address.parse(peer, "--peer") if peer else None,
             redis=redis,
+            lease_s=lease,
+            identity_life_s=identity_life,
+            keep_jobs_s=keep_jobs,
+            keep_events_s=keep_events,
             no_auth=no_auth,
             admin_token=os.environ.get("INTERLOCK_ADMIN_TOKEN", "").strip() or None,
             tls_cert=tls_cert,

@@ -2,6 +2,7 @@
 
 from interlock.api import (
     Agent,
+    Cluster,
     Dimension,
     DrainPreview,
     Event,
@@ -27,6 +28,7 @@ from interlock.errors import InterlockError, Refused, Unreachable
 __all__ = [
     "Agent",
     "Client",
+    "Cluster",
     "Dimension",
     "DrainPreview",
     "Event",

@@ -1,10 +1,8 @@
 """A typed client for the REST API."""
 
 import math
-import os
-import random
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from types import TracebackType
 from typing import Any, Literal, Self, TypeVar
 from urllib.parse import quote
@@ -13,9 +11,8 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from interlock import api
-from interlock.errors import InterlockError, Refused, Unreachable
-
-DEFAULT_SERVER = "http://127.0.0.1:7400"
+from interlock.errors import InterlockError, Refused
+from interlock.servers import Servers, not_interlock
 
 _LONGEST_WAIT_S = 30.0
 _PAGE = 1000
@@ -26,37 +23,26 @@ _Model = TypeVar("_Model", bound=BaseModel)
 
 
 class Client:
-    """Talks to one server. Safe to share between threads.
+    """Talks to a server, or to any of its replicas. Safe to share between threads.
 
-    `server` and `token` default to INTERLOCK_SERVER and INTERLOCK_TOKEN. A request that gets no
-    answer, or a 503, is sent again for up to `retry_s` seconds.
+    `server` is an address, a list of them, or several joined by commas. It and `token` default to
+    INTERLOCK_SERVER and INTERLOCK_TOKEN. A request that gets no answer, a 429 or a 503 goes to the
+    next address, and is sent again for up to `retry_s` seconds.
     """
 
     def __init__(
         self,
-        server: str | None = None,
+        server: str | Sequence[str] | None = None,
         token: str | None = None,
         *,
         timeout_s: float = 30.0,
         retry_s: float = 10.0,
     ) -> None:
-        server = server or os.environ.get("INTERLOCK_SERVER") or DEFAULT_SERVER
-        token = (token or os.environ.get("INTERLOCK_TOKEN") or "").strip()
-        if not (token.isascii() and token.isprintable()):
-            raise InterlockError("the token has a character that no token has")
-        self._server = server if "://" in server else f"http://{server}"
+        self._servers = Servers(server, token, timeout_s, retry_s)
         self._timeout_s = timeout_s
-        self._retry_s = retry_s
-        try:
-            headers = {"Authorization": f"Bearer {token}"} if token else {}
-            self._http = httpx.Client(base_url=self._server, headers=headers)
-        except httpx.InvalidURL as error:
-            raise InterlockError(f"{server!r} is not a server's address: {error}") from None
-        if self._http.base_url.scheme not in ("http", "https") or not self._http.base_url.host:
-            raise InterlockError(f"{server!r} is not a server's address, such as {DEFAULT_SERVER}")
 
     def close(self) -> None:
-        self._http.close()
+        self._servers.close()
 
     def __enter__(self) -> Self:
         return self
@@ -122,21 +108,22 @@ class Client:
 
     def create_token(
         self,
-        role: Literal["admin", "scheduler", "tenant", "viewer", "enroller"],
+        role: Literal["admin", "scheduler", "tenant", "viewer", "enroller", "gateway"],
         *,
         tenant: str | None = None,
         label: str | None = None,
+        expires_in_s: float | None = None,
     ) -> api.NewToken:
         """Never sent twice, since each sending makes a token."""
-        body = api.TokenRequest(role=role, tenant=tenant, label=label)
-        response = self._send("POST", "/tokens", content=_json(body), retry=False)
-        return self._parse(api.NewToken, response)
+        body = api.TokenRequest(role=role, tenant=tenant, label=label, expires_in_s=expires_in_s)
+        response = self._servers.send("POST", "/tokens", content=_json(body), repeatable=False)
+        return _parse(api.NewToken, response)
 
     def tokens(self) -> list[api.Token]:
         return self._call(api.TokenList, "GET", "/tokens").items
 
     def revoke_token(self, token_id: str) -> None:
-        self._send("DELETE", _path("tokens", token_id))
+        self._servers.send("DELETE", _path("tokens", token_id))
 
     def host(self, name: str) -> api.Host:
         return self._call(api.Host, "GET", _path("hosts", name))
@@ -162,6 +149,24 @@ class Client:
     def enrol(self, host: str, *, signing_request: str) -> api.HostCertificate:
         body = api.EnrolRequest(signing_request=signing_request)
         return self._call(api.HostCertificate, "POST", _path("hosts", host, "certificate"), body)
+
+    def revoke_host(self, host: str) -> None:
+        """Ends its agent's stream, and refuses its key until it is enrolled again."""
+        self._servers.send("DELETE", _path("hosts", host, "certificate"))
+
+    def cluster(self) -> api.Cluster:
+        return self._call(api.Cluster, "GET", "/cluster")
+
+    def hand_over(self) -> api.Cluster:
+        """Has a standby lead, and returns once one does."""
+        body = api.HandoverRequest(epoch=self.cluster().epoch)
+        self._servers.send("POST", "/cluster/handover", content=_json(body))
+        deadline = time.monotonic() + self._timeout_s
+        while (cluster := self.cluster()).epoch == body.epoch:
+            if time.monotonic() > deadline:
+                raise InterlockError("the leader has not handed over; see its log")
+            time.sleep(0.05)
+        return cluster
 
     def set_reservation(
         self,
@@ -192,7 +197,7 @@ class Client:
         return self._call(api.ReservationList, "GET", "/reservations").items
 
     def delete_reservation(self, name: str) -> None:
-        self._send("DELETE", _path("reservations", name))
+        self._servers.send("DELETE", _path("reservations", name))
 
     def lanes(self) -> api.LaneTable:
         return self._call(api.LaneTable, "GET", "/lanes")
@@ -218,13 +223,13 @@ class Client:
 
     def fabric(self) -> str:
         """The fabric file, as JSON."""
-        return self._send("GET", "/fabric").text
+        return self._servers.send("GET", "/fabric").text
 
     def replace_fabric(self, file: bytes, *, force: bool = False) -> api.FabricSummary:
         """`file` is the content of a fabric file, which may be gzipped."""
         query = {"force": force or None}
-        response = self._send("PUT", "/fabric", query, file, extra_s=_FABRIC_TIMEOUT_S)
-        return self._parse(api.FabricSummary, response)
+        response = self._servers.send("PUT", "/fabric", query, file, extra_s=_FABRIC_TIMEOUT_S)
+        return _parse(api.FabricSummary, response)
 
     def events(
         self,
@@ -244,6 +249,10 @@ class Client:
                 return
             after = page.next_after
 
+    def _gateway_credentials(self, signing_request: str) -> api.GatewayCredentials:
+        body = api.EnrolRequest(signing_request=signing_request)
+        return self._call(api.GatewayCredentials, "POST", "/cluster/gateway-credentials", body)
+
     def _renew_if_allowed(self, job_id: str) -> None:
         """A viewer may wait too, and the job may just have been released."""
         try:
@@ -262,52 +271,16 @@ class Client:
         **query: Any,
     ) -> _Model:
         content = None if body is None else _json(body)
-        return self._parse(answer, self._send(method, path, query, content, query.get("wait") or 0))
+        return _parse(
+            answer, self._servers.send(method, path, query, content, query.get("wait") or 0)
+        )
 
-    def _send(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, Any] | None = None,
-        content: bytes | None = None,
-        extra_s: float = 0,
-        *,
-        retry: bool = True,
-    ) -> httpx.Response:
-        params = {key: value for key, value in (query or {}).items() if value is not None}
-        is_json = content is not None and path != "/fabric"
-        headers = {"Content-Type": "application/json"} if is_json else {}
-        timeout = httpx.Timeout(self._timeout_s + extra_s, connect=self._timeout_s)
-        deadline, pause = None, 0.05
-        while True:
-            try:
-                response = self._http.request(
-                    method,
-                    f"/v1{path}",
-                    params=params,
-                    content=content,
-                    headers=headers,
-                    timeout=timeout,
-                )
-            except httpx.RequestError as error:
-                failure: InterlockError = Unreachable(f"no answer from {self._server}: {error}")
-            else:
-                if response.is_success:
-                    return response
-                failure = Refused(_problem(response))
-                if response.status_code not in (502, 503, 504):
-                    raise failure
-            deadline = deadline or time.monotonic() + self._retry_s
-            if not retry or time.monotonic() + pause > deadline:
-                raise failure
-            time.sleep(random.uniform(pause / 2, pause))
-            pause = min(2 * pause, 2.0)
 
-    def _parse(self, answer: type[_Model], response: httpx.Response) -> _Model:
-        try:
-            return answer.model_validate_json(response.content)
-        except ValidationError:
-            raise InterlockError(f"{self._server} does not answer as Interlock does") from None
+def _parse(answer: type[_Model], response: httpx.Response) -> _Model:
+    try:
+        return answer.model_validate_json(response.content)
+    except ValidationError:
+        raise not_interlock(response) from None
 
 
 def _json(body: BaseModel) -> bytes:
@@ -320,12 +293,3 @@ def _path(*parts: str) -> str:
         raise InterlockError("a name is empty")
     # Dots are escaped too, or a name such as ".." would lead to another route.
     return "".join("/" + quote(part, safe="").replace(".", "%2E") for part in parts)
-
-
-def _problem(response: httpx.Response) -> api.Problem:
-    try:
-        return api.Problem.model_validate_json(response.content)
-    except ValidationError:
-        status, title = response.status_code, response.reason_phrase
-        detail = f"{response.url} answered {status} {title}"
-        return api.Problem(title=title, status=status, detail=detail, code="http_error")

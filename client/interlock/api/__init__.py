@@ -49,6 +49,7 @@ from interlock.api.bandwidth import (
     ReservationList,
     ReservationRequest,
 )
+from interlock.api.cluster import Cluster, GatewayCredentials, HandoverRequest, Member
 from interlock.api.requests import (
     Dimension,
     EnrolRequest,
@@ -65,6 +66,7 @@ from interlock.api.requests import (
 __all__ = [
     "Agent",
     "CeilingRange",
+    "Cluster",
     "CutChange",
     "Dimension",
     "DrainPreview",
@@ -74,6 +76,8 @@ __all__ = [
     "EventPage",
     "FabricSummary",
     "FieldError",
+    "GatewayCredentials",
+    "HandoverRequest",
     "HeldLane",
     "Hold",
     "HoldRequest",
@@ -94,6 +98,7 @@ __all__ = [
     "ListedLane",
     "Loop",
     "LoopPatch",
+    "Member",
     "Name",
     "NewToken",
     "Nic",

@@ -141,6 +141,8 @@ class Host(Answer):
     schedulable: bool
     holds: list[Hold]
     agent_connected: bool
+    enrolled_until: float | None = Field(default=None, exclude_if=lambda time: time is None)
+    """When its agent's identity expires, unless it is renewed. Absent if it has none."""
 
 
 class Link(Answer):
@@ -169,6 +171,7 @@ class Token(Answer):
     tenant: str | None
     label: str | None
     created_at: float
+    expires_at: float | None = None
 
 
 class NewToken(Token):
@@ -195,6 +198,8 @@ class EventPage(Answer):
     items: list[Event]
     next_after: int
     """Pass it as `after` to go on from here."""
+    pruned_through: int | None = Field(default=None, exclude_if=lambda sequence: sequence is None)
+    """Only if retention has removed events after `after`: the last that it has removed."""
 
 
 class FieldError(Answer):

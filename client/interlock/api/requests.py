@@ -181,17 +181,19 @@ class LinkPatch(Request):
 
 
 class TokenRequest(Request):
-    role: Literal["admin", "scheduler", "tenant", "viewer", "enroller"]
+    role: Literal["admin", "scheduler", "tenant", "viewer", "enroller", "gateway"]
     tenant: Name | None = None
     """Confines the token to one tenant's jobs."""
     label: Text | None = None
+    expires_in_s: Annotated[float, Field(gt=0, le=1e9, strict=True)] | None = None
+    """By default it lasts until it is revoked."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.role == "tenant" and self.tenant is None:
             raise wrong("tenant", "the role tenant needs one")
-        if self.role in ("admin", "enroller") and self.tenant is not None:
-            raise wrong("tenant", f"an {self.role} cannot be confined to one")
+        if self.role in ("admin", "enroller", "gateway") and self.tenant is not None:
+            raise wrong("tenant", f"the role {self.role} cannot be confined to one")
         return self
 
 

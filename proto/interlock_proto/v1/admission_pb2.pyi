@@ -698,11 +698,14 @@ class Host(_message.Message):
     SCHEDULABLE_FIELD_NUMBER: _builtins.int
     HOLDS_FIELD_NUMBER: _builtins.int
     AGENT_CONNECTED_FIELD_NUMBER: _builtins.int
+    ENROLLED_UNTIL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     gpus: _builtins.int
     gpu_type: _builtins.str
     schedulable: _builtins.bool
     agent_connected: _builtins.bool
+    enrolled_until: _builtins.float
+    """When its agent's identity expires, unless it is renewed."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -722,13 +725,19 @@ class Host(_message.Message):
         schedulable: _builtins.bool = ...,
         holds: _abc.Iterable[Global___Hold] | None = ...,
         agent_connected: _builtins.bool = ...,
+        enrolled_until: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_gpu_type", b"_gpu_type", "gpu_type", b"gpu_type"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_enrolled_until", b"_enrolled_until", "_gpu_type", b"_gpu_type", "enrolled_until", b"enrolled_until", "gpu_type", b"gpu_type"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gpu_type", b"_gpu_type", "agent_connected", b"agent_connected", "domains", b"domains", "gpu_type", b"gpu_type", "gpus", b"gpus", "holds", b"holds", "labels", b"labels", "name", b"name", "schedulable", b"schedulable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enrolled_until", b"_enrolled_until", "_gpu_type", b"_gpu_type", "agent_connected", b"agent_connected", "domains", b"domains", "enrolled_until", b"enrolled_until", "gpu_type", b"gpu_type", "gpus", b"gpus", "holds", b"holds", "labels", b"labels", "name", b"name", "schedulable", b"schedulable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__enrolled_until: _TypeAlias = _typing.Literal["enrolled_until"]  # noqa: Y015
+    _WhichOneofArgType__enrolled_until: _TypeAlias = _typing.Literal["_enrolled_until", b"_enrolled_until"]  # noqa: Y015
     _WhichOneofReturnType__gpu_type: _TypeAlias = _typing.Literal["gpu_type"]  # noqa: Y015
     _WhichOneofArgType__gpu_type: _TypeAlias = _typing.Literal["_gpu_type", b"_gpu_type"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__enrolled_until) -> _WhichOneofReturnType__enrolled_until | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__gpu_type) -> _WhichOneofReturnType__gpu_type | None: ...
 
 Global___Host: _TypeAlias = Host  # noqa: Y015

@@ -1,1 +1,1 @@
-"""Holds the agents' streams, behind two channels: facts go up, and desired state comes down."""
+"""Holds the agents' streams, behind one link: changes go up, and desired state comes down."""

@@ -6,13 +6,14 @@ from collections.abc import Sized
 from google.protobuf.message import DecodeError
 from grpc import StatusCode
 
-from interlock_gateway.channels import Ended
+from interlock_gateway.endings import Ended
 from interlock_proto import terms
 from interlock_proto.v1 import agent_pb2 as wire
 
+MAX_ITEMS = 2048
+
 _BURST = 3 * terms.MAX_MESSAGES_PER_S
 _CLOCK_DRIFT = 0.001  # ten times a poor crystal's
-_MAX_ITEMS = 2048
 _MAX_GBPS = 1e12
 
 Body = wire.Register | wire.Report | wire.Answer
@@ -82,7 +83,10 @@ def _checked_report(report: wire.Report) -> wire.Report:
     for link in report.links:
         _check_text(nic=link.nic, state=link.state)
         _check_range("a link's gbps", link.gbps, _MAX_GBPS)
+    for job in report.jobs:
+        _check_text(job=job.id)
     for intent in report.intents:
+        _check_text(job=intent.job)
         _check_range("starts_in_s", intent.starts_in_s, terms.MAX_INTENT_LEAD_S)
     for stray in report.strays:
         _check_text(nic=stray.nic, where=stray.where)
@@ -100,8 +104,8 @@ def _checked_answer(answer: wire.Answer) -> wire.Answer:
 
 
 def _check_count(items: int) -> None:
-    if items > _MAX_ITEMS:
-        raise Ended(StatusCode.RESOURCE_EXHAUSTED, f"a message has over {_MAX_ITEMS:,} items")
+    if items > MAX_ITEMS:
+        raise Ended(StatusCode.RESOURCE_EXHAUSTED, f"a message has over {MAX_ITEMS:,} items")
 
 
 def _check_text(**fields: str) -> None:

@@ -1,4 +1,7 @@
-"""Serves AgentService. It holds no state but its streams, and decides nothing."""
+"""Serves AgentService. It holds no state but its streams, and decides nothing.
+
+Streams outlast a link, so a change of leader costs no agent its connection.
+"""
 
 import asyncio
 import itertools
@@ -9,27 +12,39 @@ from functools import partial
 import grpc
 from grpc import StatusCode
 
-from interlock_gateway.channels import Directives, Ended, Fact, Facts
+from interlock_gateway.endings import Ended
+from interlock_gateway.fold import Fold
+from interlock_gateway.link import FRAME_BYTES, FRAME_STREAMS, Link, Pipe
+from interlock_gateway.pacing import Pacer
+from interlock_gateway.proof import Shown
 from interlock_gateway.stream import Context, Stream
 from interlock_proto import terms
+from interlock_proto.internal.relay_pb2 import Frame
 from interlock_proto.v1 import agent_pb2 as wire
 
 SERVICE = wire.DESCRIPTOR.services_by_name["AgentService"].full_name
 
-Identify = Callable[[Context], str | None]
-"""The one host that the caller may speak for, or None for any. Raises Ended for a stranger."""
+LEADERLESS_S = 15.0
+"""Streams are then ended, or their agents would keep loans that nobody can recall."""
 
+_REFUSE_AFTER_S = 3.0  # without a leader, so that newcomers try another address
 _SWEEP_EVERY_S = 1.0
+_NO_LEADER = "this server cannot reach a leader"
 
 
 class Gateway:
-    def __init__(self, facts: Facts, directives: Directives, identify: Identify) -> None:
-        self._facts = facts
-        self._directives = directives
+    def __init__(self, name: str, identify: Callable[[Context], Shown]) -> None:
+        self.streams: dict[int, Stream] = {}
+        self.on_end: Callable[[StatusCode], None] = lambda code: None
+        self._name = name
         self._identify = identify
         self._numbers = itertools.count(1)
-        self._streams: dict[int, Stream] = {}
-        self.on_end: Callable[[StatusCode], None] = lambda code: None
+        self._pacer = Pacer()
+        self._folds: dict[int, Fold] = {}
+        self._unsent: dict[int, None] = {}  # in order; one that has no fold has ended
+        self._link: Link | None = None
+        self._led_at = time.monotonic()
+        self._closed: str | None = None
 
     def handler(self) -> grpc.GenericRpcHandler:
         """It takes bytes, so that a message which does not parse gets a clear answer."""
@@ -37,61 +52,114 @@ class Gateway:
         connect = grpc.stream_stream_rpc_method_handler(self._connect)
         return grpc.method_handlers_generic_handler(SERVICE, {"Connect": connect})
 
-    async def run(self) -> None:
-        """Until it is cancelled."""
-        await asyncio.gather(self._deliver_forever(), self._sweep_forever())
+    def takes_streams(self) -> bool:
+        return not self._closed and time.monotonic() < self._last_led_at() + _REFUSE_AFTER_S
 
-    def end_all(self, code: StatusCode, message: str) -> None:
-        for stream in self._streams.values():
-            stream.end(Ended(code, message))
+    async def relay(self, pipe: Pipe) -> None:
+        """Tells a leader all that the agents have said, and goes on so. Raises Broken."""
+        await pipe.send(Frame(name=self._name))
+        for fold in self._folds.values():
+            fold.start_again()
+        self._unsent = dict.fromkeys(self._folds)
+        self._link = Link(pipe, self._fill, self._hear)
+        try:
+            await self._link.run()
+        finally:
+            self._led_at, self._link = self._last_led_at(), None
 
-    async def _deliver_forever(self) -> None:
-        while True:
-            for number, directive in (await self._directives.take()).items():
-                if stream := self._streams.get(number):
-                    stream.deliver(directive)
-
-    async def _sweep_forever(self) -> None:
+    async def sweep_forever(self) -> None:
         """A timer for each read and write would cost as much as the message."""
         while True:
             before = time.monotonic()  # so that what came while this process stalled is read first
             await asyncio.sleep(_SWEEP_EVERY_S)
-            for stream in self._streams.values():
+            if before > self._last_led_at() + LEADERLESS_S:
+                self._end_all(_NO_LEADER)
+            for stream in self.streams.values():
                 stream.end_if_stalled(before)
+
+    def close(self, why: str) -> None:
+        self._closed = why
+        self._end_all(why)
+
+    def _end_all(self, why: str) -> None:
+        for stream in self.streams.values():
+            stream.end(Ended(StatusCode.UNAVAILABLE, why))
+
+    def _last_led_at(self) -> float:
+        return (self._link and self._link.heard_at) or self._led_at
+
+    def _fill(self, frame: Frame) -> None:
+        now, size = time.monotonic(), 0
+        for number in list(itertools.islice(self._unsent, FRAME_STREAMS)):
+            del self._unsent[number]
+            news = frame.news.add(stream=number, ended=number not in self._folds)
+            if not news.ended:
+                self._folds[number].take(news, now)
+            if (size := size + news.ByteSize()) > FRAME_BYTES:
+                return
+
+    async def _hear(self, frame: Frame) -> None:
+        for directive in frame.directives:
+            if (fold := self._folds.get(number := directive.stream)) is None:
+                continue
+            if directive.wants_telemetry:
+                fold.owes_telemetry = True
+                self._send_soon(number)
+            if directive.HasField("ending"):
+                ending = directive.ending
+                self.streams[number].end(Ended(StatusCode[ending.code], ending.message))
+            elif directive.response:
+                self.streams[number].push(directive.response)
+
+    def _send_soon(self, number: int) -> None:
+        if self._link:
+            self._unsent[number] = None
+            self._link.wake()
 
     async def _connect(self, _: object, context: Context) -> None:
         try:
-            await self._serve(context, self._identify(context))
+            shown = self._identify(context)
+            await self._wait_for_turn()
+            await self._serve(context, shown)
         except Ended as ended:
             self.on_end(ended.code)
             if ended.code is not StatusCode.OK:
                 await context.abort(ended.code, str(ended))
 
-    async def _serve(self, context: Context, identity: str | None) -> None:
+    async def _wait_for_turn(self) -> None:
+        if (wait_s := self._pacer.book(time.monotonic())) is None:
+            raise Ended(StatusCode.UNAVAILABLE, "too many agents are connecting at once")
+        if wait_s:
+            await asyncio.sleep(wait_s)
+        if not self.takes_streams():
+            raise Ended(StatusCode.UNAVAILABLE, self._closed or _NO_LEADER)
+
+    async def _serve(self, context: Context, shown: Shown) -> None:
         number = next(self._numbers)
-        stream = self._streams[number] = Stream(context)
-        listen = partial(self._listen, stream, number, identity)
+        stream = self.streams[number] = Stream(context)
+        listen = partial(self._listen, stream, number, shown)
         tasks = [asyncio.create_task(stream.end_after(w)) for w in (listen, stream.write_forever)]
         try:
             await stream.ended
         finally:
-            del self._streams[number]
+            del self.streams[number]
+            self._unsent.pop(number, None)
+            if (fold := self._folds.pop(number, None)) and fold.is_announced:
+                self._send_soon(number)
             for task in tasks:
                 task.cancel()
 
-    async def _listen(self, stream: Stream, number: int, identity: str | None) -> None:
-        register = await stream.read(terms.REGISTER_WITHIN_S)
+    async def _listen(self, stream: Stream, number: int, shown: Shown) -> None:
+        register, (proof, host) = await stream.read(terms.REGISTER_WITHIN_S), shown
         assert isinstance(register, wire.Register)  # its checks allow nothing else first
-        host = register.host
-        if identity not in (None, host):
-            message = f"the certificate is for the host {identity!r}, not {host[:255]!r}"
+        if host not in (None, register.host):
+            message = f"the certificate is for the host {host!r}, not {register.host[:255]!r}"
             raise Ended(StatusCode.PERMISSION_DENIED, message)
-        await self._facts.put(Fact(host, number, register))
-        try:
-            while True:
-                if (body := await stream.read(terms.SILENCE_S)) is not None:
-                    await self._facts.put(Fact(host, number, body))
-                if isinstance(body, wire.Report) and body.full:
-                    stream.beat()
-        finally:
-            self._facts.put_end(host, number)
+        fold = self._folds[number] = Fold(register, proof, time.monotonic())
+        self._send_soon(number)
+        while True:
+            body = await stream.read(terms.SILENCE_S)
+            if body is not None and fold.add(body, time.monotonic()):
+                self._send_soon(number)
+            if isinstance(body, wire.Report) and body.full:
+                stream.beat()

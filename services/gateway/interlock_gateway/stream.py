@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable
 import grpc
 from grpc import StatusCode
 
-from interlock_gateway.channels import Directive, Ended
 from interlock_gateway.checks import Body, Inbox
+from interlock_gateway.endings import Ended
 from interlock_proto import terms
 from interlock_proto.v1 import agent_pb2 as wire
 
@@ -24,16 +24,14 @@ class Stream:
         """Only ever fails, with the first reason."""
         self._context = context
         self._inbox = Inbox(time.monotonic())
-        self._desired: wire.DesiredState | None = None
+        self._push: bytes | None = None
         self._due = asyncio.Event()
         self._read_by = self._written_by = math.inf
 
-    def deliver(self, directive: Directive) -> None:
-        if isinstance(directive, Ended):
-            self.end(directive)
-        else:
-            self._desired = directive
-            self._due.set()
+    def push(self, response: bytes) -> None:
+        """Desired state is whole, so it replaces any that is still unsent."""
+        self._push = response
+        self._due.set()
 
     def beat(self) -> None:
         self._due.set()
@@ -67,10 +65,9 @@ class Stream:
     async def write_forever(self) -> None:
         while await self._due.wait():
             self._due.clear()
-            data, desired, self._desired = _HEARTBEAT, self._desired, None
-            if desired is not None:
+            if self._push:
                 self._inbox.expect_answer()
-                data = wire.ConnectResponse(desired=desired).SerializeToString()
+            data, self._push = self._push or _HEARTBEAT, None
             self._written_by = time.monotonic() + terms.SILENCE_S
             await self._context.write(data)
             self._written_by = math.inf

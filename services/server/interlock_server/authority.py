@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from interlock_control.records import Identity
-from interlock_gateway.proof import key_digest
+from interlock_gateway.keys import key_digest, key_pem, new_key, signing_request
 from interlock_proto.terms import HOST_URI, SERVER_NAME
 
 REPLICA_NAME = "replica.interlock.internal"
@@ -28,20 +28,6 @@ _SERVES, _DIALS = ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AU
 
 class BadRequest(Exception):
     """A signing request that cannot be used."""
-
-
-def new_key() -> ec.EllipticCurvePrivateKey:
-    return ec.generate_private_key(ec.SECP256R1())
-
-
-def key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
-    return key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-
-
-def signing_request(key: ec.EllipticCurvePrivateKey) -> str:
-    """It says nothing but the key: the server decides whose identity that gets."""
-    builder = x509.CertificateSigningRequestBuilder().subject_name(x509.Name([]))
-    return builder.sign(key, hashes.SHA256()).public_bytes(_PEM).decode()
 
 
 def new_authority() -> str:
@@ -63,6 +49,11 @@ class Authority:
         """What agents are shown. It is short-lived, since a gateway may cease to be trusted."""
         key, name = _requested_key(request_pem), x509.DNSName(SERVER_NAME)
         return self._issue("server", key, name, [_SERVES], _LISTENER_LIFE).public_bytes(_PEM)
+
+    def for_own_listener(self) -> tuple[bytes, bytes]:
+        """A new key and its certificate."""
+        key = new_key()
+        return key_pem(key), self.for_listener(signing_request(key))
 
     def for_replica(self) -> tuple[bytes, bytes]:
         """A new key and its certificate, by which replicas know each other."""

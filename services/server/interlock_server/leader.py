@@ -21,7 +21,7 @@ from interlock_server import fabrics
 from interlock_server.slices import Slices
 from interlock_server.store import Deposed, Store, Stored, StoreError
 from interlock_server.view import View
-from interlock_server.watch import ANY_EVENT, Watch
+from interlock_server.watch import ANY_EVENT, CREDENTIALS, Watch
 
 TICK_S = 0.1
 
@@ -40,8 +40,7 @@ _Pending = tuple[Command, "asyncio.Future[control.Outcome]"]
 class Status(Enum):
     READY = "ready"
     RELOADING = "the state is being read back from the database, after a failure"
-    DEPOSED = "another server has taken over this database"
-    STOPPED = "the server is stopping"
+    ENDED = "this server no longer leads"
 
 
 class Unavailable(Exception):
@@ -56,12 +55,14 @@ class Leader:
         self.store = store
         self.watch = Watch()
         self.status = Status.RELOADING
+        self.ended = asyncio.Event()
         self.on_commit: Callable[[float], None] = lambda seconds: None
         self.on_change: Callable[[bool], None] = lambda of_links: None
         self.is_running: Callable[[str], bool] = lambda job_id: False
         self._rules = rules
         self._slices = Slices()
         self._pending: deque[_Pending] = deque()
+        self._batch: list[_Pending] = []
         self._arrival = asyncio.Event()
         self._clock_offset = time.time() - time.monotonic()
         self._ticked_at = self._confirmed_at = 0.0
@@ -70,12 +71,14 @@ class Leader:
         """Wall time that never jumps, so that setting the clock ends no lease."""
         return time.monotonic() + self._clock_offset
 
-    async def start(self, new_fabric: StoredFabric | None) -> None:
-        """Takes the database over, and applies `new_fabric` before any waiting job is placed."""
-        await self.store.take_over()
-        # Refusing a file that drops busy hosts would keep the whole service down.
-        commands: list[Command] = [ReplaceFabric(new_fabric, force=True)] if new_fabric else []
-        await self._restore(await self.store.load(), new_fabric, commands)
+    async def start(self, known: StoredFabric, new_fabric: StoredFabric | None) -> None:
+        """Loads the state, and applies `new_fabric` before any waiting job is placed."""
+        stored = await self.store.load()
+        commands: list[Command] = []
+        if new_fabric and new_fabric.file_digest != stored.file_digest:
+            # Refusing a file that drops busy hosts would keep the whole service down.
+            commands.append(ReplaceFabric(new_fabric, force=True))
+        await self._restore(stored, known, commands)
 
     async def execute(self, command: Command) -> Decision | None:
         """Returns once the result is committed. Raises the command's Refusal, or Unavailable."""
@@ -92,72 +95,57 @@ class Leader:
         return outcome.decision
 
     async def run(self) -> None:
-        """Until `stop`, or until another server takes over."""
+        """Until it is cancelled. Raises Deposed."""
         last_failure = ""
-        while self.status in (Status.READY, Status.RELOADING):
-            batch: list[_Pending] = []
+        while True:
             try:
                 if self.status is Status.READY:
                     await self._wait_for_work()
-                    await self._cycle(batch)
+                    await self._cycle()
                 else:
-                    await self._reload()
+                    await self._restore(await self.store.load(), self.view.records.fabric, [])
                     log.info("the state is loaded again")
             except Deposed:
-                log.error("%s; this one will decide nothing more", Status.DEPOSED.value)
-                self._give_up(Status.DEPOSED, batch)
+                self.stop()
+                raise
             except Exception as error:
                 # The working state may be ahead of the database, or half changed.
                 was_ready = self.status is Status.READY
-                self._give_up(Status.RELOADING, batch)
+                self._give_up(Status.RELOADING)
                 if was_ready or str(error) != last_failure:
                     log.error("%s", error, exc_info=not isinstance(error, StoreError))
                 last_failure = str(error)
                 await asyncio.sleep(0 if was_ready else _RELOAD_PAUSE_S)
 
     def stop(self) -> None:
-        self._give_up(Status.STOPPED, [])
+        self._give_up(Status.ENDED)
+        self.watch.close()
+        self.ended.set()
 
-    def _give_up(self, status: Status, batch: list[_Pending]) -> None:
-        if self.status is not Status.STOPPED:
-            self.status = status
-        for _, future in (*batch, *self._pending):
+    def _give_up(self, status: Status) -> None:
+        self.status = status
+        for _, future in (*self._batch, *self._pending):
             if not future.done():
                 future.set_exception(Unavailable(status.value))
+        self._batch.clear()
         self._pending.clear()
-        if status is not Status.RELOADING:
-            self.watch.close()
 
-    async def _reload(self) -> None:
-        stored, fabric = await self.store.load(), self.view.records.fabric
-        if stored.document and stored.document != fabric.document:
-            topology = await fabrics.in_subprocess(fabrics.stored_topology, stored.document)
-            fabric = StoredFabric(topology, stored.document)
-        await self._restore(stored, fabric, [])
-
-    async def _restore(
-        self, stored: Stored, known: StoredFabric | None, commands: list[Command]
-    ) -> None:
+    async def _restore(self, stored: Stored, known: StoredFabric, commands: list[Command]) -> None:
         """`known` is a fabric that is already parsed, and may be the stored one."""
-        if known and stored.document in (None, known.document):
-            topology, document = known.topology, known.document
-        elif stored.document:
-            topology, document = fabrics.stored_topology(stored.document), stored.document
-        else:
-            raise StoreError(f"database {self.store.location} has no fabric")
+        topology, document = known.topology, stored.document or known.document
+        if document != known.document:
+            topology = await fabrics.in_subprocess(fabrics.stored_topology, document)
         records = Records(StoredFabric(topology, document, stored.file_digest))
         records.update(stored.records)
         self._ticked_at = time.monotonic()
         self._state = State(records, self._rules, self.now())
-        view = View(records.copy(), stored.last_event)
+        view = View(records.copy(), stored.last_event, stored.pruned_through)
         changes = Changes()
         for command in commands:
             changes.extend(control.apply(self._state, command, self.now()).changes)
         await self._settle(changes, self.now())
         await self._commit(changes, view)
-        self.view = view
-        if self.status is Status.RELOADING:
-            self.status = Status.READY
+        self.view, self.status = view, Status.READY
         self.watch.wake_all()
 
     async def _wait_for_work(self) -> None:
@@ -167,9 +155,8 @@ class Leader:
                 async with asyncio.timeout(TICK_S):
                     await self._arrival.wait()
 
-    async def _cycle(self, batch: list[_Pending]) -> None:
-        """Fills `batch` as it goes, so that the caller can answer it if this fails."""
-        began = time.monotonic()
+    async def _cycle(self) -> None:
+        batch, began = self._batch, time.monotonic()
         self._slices.begin()
         tick = Tick(max(0.0, began - self._ticked_at - _STALL_S), self.is_running)
         self._ticked_at = began
@@ -189,6 +176,7 @@ class Leader:
         for (_, future), outcome in zip(batch, outcomes, strict=True):
             if not future.done():
                 future.set_result(outcome)
+        batch.clear()
 
     async def _settle(self, changes: Changes, now: float) -> bool:
         stepped = False
@@ -210,5 +198,7 @@ class Leader:
         view.reasons = self._state.queue.reasons.copy()
         self._confirmed_at = began
         self.watch.wake([*changes.jobs, *([ANY_EVENT] if changes.events else [])])
+        if changes.tokens or changes.identities:
+            self.watch.wake([CREDENTIALS])
         if changes:
             self.on_change(bool(changes.link_gbps))

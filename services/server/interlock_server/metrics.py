@@ -4,54 +4,67 @@ from collections import Counter as Tally
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from interlock_admission.reasons import Code
 from interlock_control.records import JobState
-from interlock_server.leader import Status
+from interlock_gateway.gateway import Gateway
+from interlock_gateway.metrics import measure_streams
+from interlock_server.cluster.replica import Replica
 from interlock_server.service import Service
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 
 
 class Metrics(Collector):
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        self.registry = CollectorRegistry()
-        self.registry.register(self)
-        ProcessCollector(namespace="interlock", registry=self.registry)
+    def __init__(self, replica: Replica, gateway: Gateway) -> None:
+        self._replica = replica
+        self.registry = registry = CollectorRegistry()
+        registry.register(self)
+        ProcessCollector(namespace="interlock", registry=registry)
+        measure_streams(gateway, registry)
         self.requests = Counter(
             "interlock_http_requests",
             "REST requests answered.",
             ["method", "route", "status"],
-            registry=self.registry,
+            registry=registry,
         )
-        self.streams_ended = Counter(
-            "interlock_agent_streams_ended",
-            "Agents' streams that the server ended or refused, or that their agents closed.",
-            ["code"],
-            registry=self.registry,
+        text = "The loop's events that found no room while the database was away."
+        self._dropped = Counter("interlock_events_dropped", text, registry=registry)
+        self._tick, self._lateness, self._commit = (
+            Histogram(f"interlock_{name}_seconds", text, buckets=_BUCKETS, registry=registry)
+            for name, text in (
+                ("tick_duration", "Time for one tick of the loop, with its pushes."),
+                ("tick_lateness", "How long after it was due a tick began."),
+                ("commit_duration", "Time to commit one batch."),
+            )
         )
-        service.loop.on_tick = Histogram(
-            "interlock_tick_duration_seconds",
-            "Time for one tick of the loop, with its pushes.",
-            buckets=_BUCKETS,
-            registry=self.registry,
-        ).observe
-        service.leader.on_commit = Histogram(
-            "interlock_commit_duration_seconds",
-            "Time to commit one batch.",
-            buckets=_BUCKETS,
-            registry=self.registry,
-        ).observe
+        replica.on_term = self._measure
 
     def collect(self) -> Iterator[Metric]:
-        leader, loop, view = self._service.leader, self._service.loop, self._service.leader.view
+        replica = self._replica
+        for name, text, value in (
+            ("ready", "1 if this server can decide, or reach one that can.", replica.is_ready()),
+            ("leader", "1 if this server leads.", replica.service is not None),
+        ):
+            yield GaugeMetricFamily(f"interlock_{name}", text, value=float(value))
+        if replica.service:
+            yield from self._of_term(replica.service)
+
+    def _measure(self, service: Service) -> None:
+        service.leader.on_commit = self._commit.observe
+        service.loop.on_tick, service.loop.on_drop = self._on_tick, self._dropped.inc
+
+    def _on_tick(self, late_s: float, took_s: float) -> None:
+        self._lateness.observe(late_s)
+        self._tick.observe(took_s)
+
+    def _of_term(self, service: Service) -> Iterator[Metric]:
+        leader, loop, view = service.leader, service.loop, service.leader.view
         topology, sharing = view.records.fabric.topology, loop.governor.sharing
         degraded = view.records.link_gbps.keys() | view.records.observed_gbps.keys()
         for name, text, value in (
-            ("ready", "1 if this server can decide.", leader.status is Status.READY),
             ("leader_epoch", "The epoch that fences its commits.", leader.store.epoch),
             ("gpus", "GPUs in the fabric.", topology.gpus.sum()),
             ("gpus_in_use", "GPUs that admitted jobs hold.", view.gpus_in_use.total()),
@@ -73,9 +86,6 @@ class Metrics(Collector):
             ("jobs_broken", "Jobs that need a NIC or cut which is down.", sharing.broken.sum()),
         ):
             yield GaugeMetricFamily(f"interlock_{name}", text, value=float(value))
-
-        text = "The loop's events that found no room while the database was away."
-        yield CounterMetricFamily("interlock_events_dropped", text, value=loop.events_dropped)
 
         states = Tally(job.state for job in view.live.values())
         jobs = GaugeMetricFamily("interlock_jobs", "Jobs that are not released.", labels=["state"])

@@ -1,15 +1,21 @@
-"""The parts of a running server that a request may reach."""
+"""The parts of one leader's term that a request may reach."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from interlock_server.agents.loop import Loop
+from interlock_server.agents.reception import Reception
 from interlock_server.authority import Authority
 from interlock_server.leader import Leader
+from interlock_server.settings import Settings
 
 
 @dataclass(frozen=True, slots=True)
 class Service:
     leader: Leader
     loop: Loop
+    reception: Reception
     authority: Authority
-    no_auth: bool
+    settings: Settings
+    hand_over: Callable[[], None]
+    """Ends the term soon, and leaves the next to another replica."""

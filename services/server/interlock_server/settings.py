@@ -1,54 +1,14 @@
 """How a server is started, and the combinations that it refuses."""
 
-import ipaddress
-import socket
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from interlock_admission.queue import QueueRules
+from interlock_gateway.listening import Address, CannotStart
 from interlock_topology.formats import Assumptions
 
-_BACKLOG = 2048
-
-
-class CannotStart(Exception):
-    """The message is for the operator."""
-
-
-@dataclass(frozen=True)
-class Address:
-    host: str
-    port: int
-
-    @classmethod
-    def parse(cls, text: str, flag: str) -> "Address":
-        host, colon, port = text.rpartition(":")
-        if not (
-            colon and port.isascii() and port.isdigit() and len(port) < 6 and int(port) < 2**16
-        ):
-            raise CannotStart(f"{flag} must be HOST:PORT, not {text!r}")
-        return cls(host.strip("[]") or "0.0.0.0", int(port))
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-    def resolve(self) -> list[tuple[socket.AddressFamily, str]]:
-        """IPv4 first."""
-        try:
-            found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
-        except (OSError, UnicodeError) as error:
-            raise CannotStart(f"cannot resolve {self.host!r}: {error}") from None
-        return sorted((family, str(address[0])) for family, _, _, _, address in found)
-
-    def listen(self) -> socket.socket:
-        family, ip = self.resolve()[0]
-        try:
-            return socket.create_server((ip, self.port), family=family, backlog=_BACKLOG)
-        except OSError as error:
-            raise CannotStart(f"cannot listen on {self}: {error.strerror}") from None
-
-    def is_loopback(self) -> bool:
-        return all(ipaddress.ip_address(ip).is_loopback for _, ip in self.resolve())
+_SHORTEST_LEASE_S, _LONGEST_LEASE_S = 1, 3600
+_SHORTEST_IDENTITY_S, _LONGEST_IDENTITY_S = 10, 10 * 365 * 86_400
 
 
 @dataclass(frozen=True)
@@ -59,12 +19,17 @@ class Settings:
     assumptions: Assumptions = field(default_factory=Assumptions)
     grpc: Address | None = None
     grpc_api: Address | None = None
+    peer: Address | None = None
     redis: str | None = field(default=None, repr=False)
     no_auth: bool = False
     admin_token: str | None = field(default=None, repr=False)
     tls_cert: Path | None = None
     tls_key: Path | None = None
     rules: QueueRules = field(default_factory=QueueRules)
+    lease_s: float = 2.5
+    identity_life_s: float = 90 * 86_400
+    keep_jobs_s: float | None = None
+    keep_events_s: float | None = None
 
     def agents_need_tls(self) -> bool:
         """It uses the cluster's own authority, and so does not depend on --tls-cert."""
@@ -76,6 +41,7 @@ class Settings:
             "--http": self.http,
             "--grpc": self.grpc,
             "--grpc-api": self.grpc_api,
+            "--peer": self.peer,
         }.items():
             if self.no_auth and address and not address.is_loopback():
                 raise CannotStart(f"--no-auth is for loopback addresses only; {flag} is {address}")
@@ -89,3 +55,7 @@ class Settings:
                 )
         if (token := self.admin_token) and not (token.isascii() and token.isprintable()):
             raise CannotStart("INTERLOCK_ADMIN_TOKEN must be printable ASCII")
+        if not _SHORTEST_LEASE_S <= self.lease_s <= _LONGEST_LEASE_S:
+            raise CannotStart("--lease must be from 1 s to 1h")
+        if not _SHORTEST_IDENTITY_S <= self.identity_life_s <= _LONGEST_IDENTITY_S:
+            raise CannotStart("--identity-life must be from 10 s to 3650d")

@@ -15,9 +15,12 @@ _RECENT_EVENTS = 4096
 
 
 class View:
-    def __init__(self, records: Records, last_event: int) -> None:
+    def __init__(self, records: Records, last_event: int, pruned_through: int) -> None:
         self.records = records
         self.last_event = last_event
+        self.pruned_through = pruned_through
+        self.credentials_mark = object()
+        """Another after each change to a token or an identity."""
         self.reasons: dict[Line, Reason] = {}
         self.claims: dict[str, Claim] = {}
         self.live: dict[str, Job] = {}
@@ -29,9 +32,12 @@ class View:
             self._index(None, job)
 
     def update(self, changes: Changes, last_event: int) -> None:
+        self._forget(changes.forgotten_jobs)
         for job in changes.jobs.values():
             self._index(self.records.jobs.get(job.id), job)
         self.records.update(changes)
+        if changes.tokens or changes.identities:
+            self.credentials_mark = object()
         if changes.tokens:
             self._tokens = _by_digest(self.records)
         self._recent.extend(changes.events)
@@ -61,6 +67,15 @@ class View:
             return None
         newest = list(islice(reversed(self._recent), count))
         return list(enumerate(reversed(newest), after + 1))
+
+    def _forget(self, ids: set[str]) -> None:
+        forgotten = [job for job_id in ids if (job := self.records.jobs.pop(job_id, None))]
+        for job in forgotten:  # one may have been released in this very commit
+            if job.state is JobState.ADMITTED:
+                self.gpus_in_use[job.tenant] -= job.request.demand.gpus
+            self.live.pop(job.id, None)
+        for tenant in {None, *(job.tenant for job in forgotten)} if forgotten else ():
+            self._arrivals[tenant] = [one for one in self._arrivals[tenant] if one not in ids]
 
     def _index(self, old: Job | None, job: Job) -> None:
         if old is None:

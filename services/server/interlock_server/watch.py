@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
 
-ANY_EVENT = ""  # no job has this id
+ANY_EVENT, CREDENTIALS = "", "*"  # no job has these ids
 
 
 class Watch:
@@ -13,7 +13,7 @@ class Watch:
         self.closed = False
 
     async def wait(self, key: str, timeout_s: float) -> bool:
-        """For a job's id or ANY_EVENT. False if the time is up, or the server is stopping."""
+        """For a job's id or those two. False if the time is up, or the server is stopping."""
         if self.closed or timeout_s <= 0:
             return False
         woken = asyncio.Event()

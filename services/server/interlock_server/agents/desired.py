@@ -8,17 +8,14 @@ from interlock_control.loop.desired import HostPlan
 from interlock_proto.v1 import agent_pb2 as wire
 
 
-def desired_state(
-    plan: HostPlan, table: LaneTable, version: wire.Version, provisional: bool
-) -> wire.DesiredState:
-    state = wire.DesiredState(version=version, provisional=provisional)
-    state.MergeFrom(_content(plan, table))
-    return state
+def push(plan: HostPlan, table: LaneTable, own: wire.DesiredState) -> bytes:
+    """A ConnectResponse. Protobuf merges messages that are joined, so like hosts share a part."""
+    return _shared_part(plan, table) + wire.ConnectResponse(desired=own).SerializeToString()
 
 
 @lru_cache(maxsize=256)
-def _content(plan: HostPlan, table: LaneTable) -> wire.DesiredState:
-    return wire.DesiredState(
+def _shared_part(plan: HostPlan, table: LaneTable) -> bytes:
+    desired = wire.DesiredState(
         nics=[wire.Nic(name=name, nominal_gbps=gbps) for name, gbps in plan.nics],
         jobs=[wire.HostJob(id=job.id, lane=_lane(job.lane), nics=job.nics) for job in plan.jobs],
         settings=[
@@ -34,6 +31,7 @@ def _content(plan: HostPlan, table: LaneTable) -> wire.DesiredState:
         lossless=table.lossless,
         unlimited_lane=_lane(table.unlimited) if table.unlimited else None,
     )
+    return wire.ConnectResponse(desired=desired).SerializeToString()
 
 
 def _lane(lane: Lane) -> wire.Lane:

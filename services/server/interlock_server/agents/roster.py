@@ -10,7 +10,9 @@ from interlock_admission.reasons import figure
 from interlock_control.events import Event, Kind
 from interlock_control.loop.desired import HostPlan, JobOnHost
 from interlock_control.loop.running import Running
+from interlock_proto.internal.relay_pb2 import Opening
 from interlock_proto.v1 import agent_pb2 as wire
+from interlock_server.agents.attachment import Attachment
 
 _REPEAT_AFTER_S = 300.0
 _HELD = (wire.ENFORCEMENT_WEIGHTED, wire.ENFORCEMENT_CEILING)
@@ -32,16 +34,32 @@ class Enforcement(IntEnum):
 @dataclass(slots=True, eq=False)
 class Agent:
     host: str
+    attachment: Attachment
     stream: int
-    register: wire.Register
+    version: str
+    enforcer: str
     since: float
+    key_digest: str
+    token_digest: str
+    certified_until: float
+    """By the latest certificate that it has, or is being sent."""
+    certificate: str = ""
+    certificate_after: int = 0
+    """It has gone with every push after this one."""
     plan: HostPlan = field(init=False)
     pushed: int = 0
     """The sequence of the last push."""
     answer: wire.Answer = field(default_factory=wire.Answer)
     links: dict[str, tuple[float | None, str]] = field(default_factory=dict)  # rate and state
-    last_full_report: bytes = b""  # a tenth of the size that it has when parsed
-    reported_at: float | None = None
+
+    @classmethod
+    def opened(cls, attachment: Attachment, stream: int, opening: Opening, now: float) -> "Agent":
+        register, proof = opening.register, opening.proof
+        return cls(
+            *(register.host, attachment, stream),
+            *(register.agent_version, register.enforcer, now - opening.age_s),
+            *(proof.key_digest, proof.token_digest, proof.expires_at),
+        )
 
     def enforcement(self, job: JobOnHost) -> Enforcement:
         if self.plan.shares_lane_with_another_tenant(job):
@@ -79,7 +97,8 @@ class Roster:
 
     def answered(self, agent: Agent, answer: wire.Answer, now: float) -> Iterator[Event]:
         """A ceiling that keeps crossing a device's limit is logged only now and then."""
-        agent.answer, host = answer, agent.host
+        host, agent.answer = agent.host, wire.Answer()
+        agent.answer.CopyFrom(answer)  # or it would keep its whole frame in memory
         if answer.error and host not in self._failing:
             if self._may_log(host, Kind.ENFORCEMENT_FAILED, now):
                 self._failing.add(host)

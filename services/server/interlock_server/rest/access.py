@@ -7,10 +7,11 @@ from typing import Annotated, Self
 from fastapi import Depends, Request
 
 from interlock_control.records import Role
-from interlock_server import tokens
+from interlock_gateway.proof import bearer_secret, token_digest
+from interlock_server.agents.bus import GATEWAYS
 from interlock_server.agents.loop import Loop
-from interlock_server.leader import Leader, Status
-from interlock_server.rest.problems import Problem, unavailable
+from interlock_server.leader import Leader
+from interlock_server.rest.problems import Problem
 from interlock_server.service import Service
 
 ADMINS = (Role.ADMIN,)
@@ -55,19 +56,22 @@ class Caller:
             raise forbidden(f"this token is for tenant {self.tenant} only")
 
     def is_revoked(self) -> bool:
-        return self.token_id is not None and self.token_id not in self.leader.view.records.tokens
+        """Or has expired."""
+        token = self.leader.view.records.tokens.get(self.token_id or "")
+        return self.token_id is not None and (token is None or token.has_expired(self.leader.now()))
 
 
 def authenticate(service: Service, authorization: str) -> Caller:
-    if service.leader.status is Status.DEPOSED:
-        raise unavailable(Status.DEPOSED.value)  # even reads, which would be stale
-    if service.no_auth:
+    if service.settings.no_auth:
         return Caller(service, Role.ADMIN, None, None)
-    scheme, _, secret = authorization.partition(" ")
-    sent = scheme.lower() == "bearer"
-    if sent and (token := service.leader.view.token(tokens.digest(secret.strip()))):
+    if (secret := bearer_secret(authorization)) is None:
+        detail = "send a token as 'Authorization: Bearer'"
+    elif (token := service.leader.view.token(token_digest(secret))) is None:
+        detail = "the token is not known"
+    elif token.has_expired(service.leader.now()):
+        detail = "the token has expired"
+    else:
         return Caller(service, token.role, token.tenant, token.id)
-    detail = "the token is not known" if sent else "send a token as 'Authorization: Bearer'"
     raise Problem(401, "unauthenticated", detail, {"WWW-Authenticate": "Bearer"})
 
 
@@ -87,4 +91,5 @@ Reader = Annotated[Caller, Depends(_allow(READERS))]
 Submitter = Annotated[Caller, Depends(_allow(SUBMITTERS))]
 Scheduler = Annotated[Caller, Depends(_allow(SCHEDULERS))]
 Enroller = Annotated[Caller, Depends(_allow(ENROLLERS))]
+Gateway = Annotated[Caller, Depends(_allow(GATEWAYS))]
 Admin = Annotated[Caller, Depends(_allow(ADMINS))]

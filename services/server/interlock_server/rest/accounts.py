@@ -42,8 +42,9 @@ async def create_token(
     caller: Admin, request: api.TokenRequest, response: Response
 ) -> api.NewToken:
     """The answer is the only place where the token is ever shown."""
-    now = caller.leader.now()
-    token, secret = tokens.new_token(Role(request.role), request.tenant, request.label, now)
+    token, secret = tokens.new_token(
+        Role(request.role), request.tenant, request.label, caller.leader.now(), request.expires_in_s
+    )
     await caller.leader.execute(AddToken(token, actor=caller.actor))
     response.headers["Cache-Control"] = "no-store"
     return api.NewToken(**answers.token(token).model_dump(), token=secret)

@@ -8,11 +8,12 @@ from fastapi import APIRouter
 from google.protobuf.message import Message
 
 from interlock import api
-from interlock_control.commands import Enrol, Refusal, Why
+from interlock_control.commands import Enrol, Refusal, RevokeIdentity, Why
+from interlock_proto.internal.relay_pb2 import Telemetry
 from interlock_proto.v1 import agent_pb2 as wire
 from interlock_server.agents.roster import Agent, Enforcement
 from interlock_server.authority import BadRequest
-from interlock_server.rest.access import Enroller, Reader
+from interlock_server.rest.access import Admin, Enroller, Reader
 from interlock_server.rest.problems import invalid
 from interlock_topology.names import quoted
 
@@ -28,7 +29,8 @@ async def get_agent(caller: Reader, name: str) -> api.Agent:
         raise Refusal(Why.NOT_FOUND, topology.no_gpu_host(name))
     if (agent := caller.loop.roster.agents.get(name)) is None:
         raise Refusal(Why.NOT_FOUND, f"no agent is connected for {quoted(name)}")
-    telemetry = {nic.nic: nic for nic in wire.Report.FromString(agent.last_full_report).nics}
+    last = await agent.attachment.telemetry(agent.stream) or Telemetry()
+    telemetry = {nic.nic: nic for nic in wire.Report.FromString(last.report).nics}
     nics = []
     for nic, nominal_gbps in agent.plan.nics:
         gbps, state = agent.links.get(nic, (None, "not reported"))
@@ -40,13 +42,14 @@ async def get_agent(caller: Reader, name: str) -> api.Agent:
         }
         figures = _figures(telemetry.get(nic, wire.NicTelemetry()))
         nics.append(api.Nic(**figures | link, lanes=list(_lanes(agent, nic))))
+    in_use = agent.answer.in_use
     return api.Agent(
         host=name,
-        version=agent.register.agent_version,
-        enforcer=agent.register.enforcer,
+        version=agent.version,
+        enforcer=agent.enforcer,
         connected_at=agent.since,
-        reported_at=agent.reported_at,
-        up_to_date=agent.answer.in_use.sequence == agent.pushed,
+        reported_at=caller.leader.now() - last.age_s if last.report else None,
+        up_to_date=(in_use.epoch, in_use.sequence) == (caller.leader.store.epoch, agent.pushed),
         error=agent.answer.error or None,
         nics=nics,
     )
@@ -54,12 +57,16 @@ async def get_agent(caller: Reader, name: str) -> api.Agent:
 
 @router.post("/v1/hosts/{name}/certificate", status_code=201)
 async def enrol_host(caller: Enroller, name: str, request: api.EnrolRequest) -> api.HostCertificate:
-    """Signs a key of the host's own, with which its agent can speak for it and for no other."""
+    """Signs a key of the host's own, with which its agent can speak for it and for no other.
+
+    Its earlier key, if it had one, is refused from now on.
+    """
     authority, topology = caller.service.authority, caller.leader.view.records.fabric.topology
     if name not in topology.host_index:
         raise Refusal(Why.NOT_FOUND, topology.no_gpu_host(name))
     try:
-        identity = authority.for_host(name, request.signing_request, 90 * 86_400)
+        life_s = caller.service.settings.identity_life_s
+        identity = authority.for_host(name, request.signing_request, life_s)
     except BadRequest as error:
         raise invalid("signing_request", str(error)) from None
     await caller.leader.execute(Enrol(identity, actor=caller.actor))
@@ -68,6 +75,12 @@ async def enrol_host(caller: Enroller, name: str, request: api.EnrolRequest) -> 
         authority=authority.certificate.decode(),
         expires_at=identity.expires_at,
     )
+
+
+@router.delete("/v1/hosts/{name}/certificate", status_code=204)
+async def revoke_host(caller: Admin, name: str) -> None:
+    """Ends the host's stream, and refuses its key from now on. Safe to repeat."""
+    await caller.leader.execute(RevokeIdentity(name, actor=caller.actor))
 
 
 def _lanes(agent: Agent, nic: str) -> Iterator[api.HeldLane]:

@@ -117,7 +117,7 @@ def host(caller: Caller, name: str) -> api.Host:
     topology = records.fabric.topology
     index = topology.host_index.get(name)
     known = Host(name, 0) if index is None else topology.hosts[index]
-    holds = records.holds.get(name, ())
+    holds, identity = records.holds.get(name, ()), records.identities.get(name)
     return api.Host(
         name=name,
         gpus=known.gpus,
@@ -131,6 +131,7 @@ def host(caller: Caller, name: str) -> api.Host:
         schedulable=index is not None and not holds,
         holds=[api.Hold(**asdict(hold)) for hold in holds],
         agent_connected=name in caller.loop.roster.agents,
+        enrolled_until=identity.expires_at if identity else None,
     )
 
 

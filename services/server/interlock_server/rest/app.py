@@ -3,7 +3,7 @@
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import Depends, FastAPI, Response
+from fastapi import Depends, FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from interlock import api
@@ -12,6 +12,7 @@ from interlock_server.metrics import Metrics
 from interlock_server.rest import (
     accounts,
     agents,
+    cluster,
     events,
     inventory,
     jobs,
@@ -45,8 +46,8 @@ class _App(FastAPI):
         return super().openapi()
 
 
-def create_app(service: Service, metrics: Metrics) -> FastAPI:
-    leader, release = service.leader, version("interlock")
+def create_app(metrics: Metrics) -> FastAPI:
+    release = version("interlock")
     app = _App(
         title="Interlock",
         summary="Admission to a shared GPU cluster's network. Gbit/s and seconds throughout.",
@@ -55,9 +56,9 @@ def create_app(service: Service, metrics: Metrics) -> FastAPI:
         responses={"default": _PROBLEM},
         generate_unique_id_function=lambda route: route.name,
     )
-    app.add_middleware(Gate, service=service, metrics=metrics)
+    app.add_middleware(Gate, metrics=metrics)
     problems.install(app)
-    for module in (jobs, accounts, reservations, inventory, agents, loop, events):
+    for module in (jobs, accounts, reservations, inventory, agents, loop, events, cluster):
         app.include_router(module.router, dependencies=[Depends(refuse_unknown_parameters)])
 
     @app.get("/", tags=["service"])
@@ -69,10 +70,11 @@ def create_app(service: Service, metrics: Metrics) -> FastAPI:
         return {"status": "alive"}
 
     @app.get("/readyz", tags=["service"])
-    async def ready() -> dict[str, str]:
-        """Whether this server can decide: its state is loaded, and it is the leader."""
-        if leader.status is not Status.READY:
-            raise problems.unavailable(leader.status.value)
+    async def ready(request: Request) -> dict[str, str]:
+        """Whether this server leads or reaches the leader, and that one can decide."""
+        service: Service = request.state.service
+        if service.leader.status is not Status.READY:
+            raise problems.unavailable(service.leader.status.value)
         return {"status": "ready"}
 
     @app.get("/metrics", tags=["service"], response_class=Response)

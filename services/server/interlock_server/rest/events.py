@@ -80,7 +80,9 @@ async def _next_page(
 ) -> api.EventPage:
     leader, subject = caller.leader, job and f"job:{job}"
     deadline = leader.now() + wait_s
+    asked_after = after
     while not caller.is_revoked():
+        after = max(after, leader.view.pruned_through)
         until, recent = leader.view.last_event, leader.view.recent_events(after)
         if recent is None:
             found = await leader.store.events(after, until, limit, tenant, subject)
@@ -91,10 +93,11 @@ async def _next_page(
                 if tenant in (None, event.tenant) and subject in (None, event.subjects[0])
             ][:limit]
         after = found[-1][0] if len(found) == limit else max(after, until)
-        if found:
-            return api.EventPage(
-                items=[answers.event(caller, *pair) for pair in found], next_after=after
-            )
+        pruned = leader.view.pruned_through
+        if found or pruned > asked_after:
+            items = [answers.event(caller, *pair) for pair in found if pair[0] > pruned]
+            missed = pruned if pruned > asked_after else None
+            return api.EventPage(items=items, next_after=max(after, pruned), pruned_through=missed)
         caught_up = leader.view.last_event == until
         if caught_up and not await leader.watch.wait(ANY_EVENT, deadline - leader.now()):
             break

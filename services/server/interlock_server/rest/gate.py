@@ -32,9 +32,8 @@ async def read_body(request: Request, limit: int) -> bytes:
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, service: Service, metrics: Metrics) -> None:
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app = app
-        self._service = service
         self._metrics = metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -57,8 +56,9 @@ class Gate:
         return await self._app(scope, receive, counting)
 
     async def _admit(self, request: Request) -> Receive:
-        request.state.caller = authenticate(self._service, request.headers.get("authorization", ""))
-        if self._service.no_auth:
+        service: Service = request.state.service
+        request.state.caller = authenticate(service, request.headers.get("authorization", ""))
+        if service.settings.no_auth:
             _refuse_other_sites(request)
         scope = request.scope
         if scope["query_string"]:  # `?state=&tenant=` filters nothing

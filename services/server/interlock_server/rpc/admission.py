@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from interlock import api
 from interlock_control.commands import Why
 from interlock_control.records import Role
+from interlock_gateway.proof import authorization
 from interlock_proto.v1 import admission_pb2 as wire
 from interlock_proto.v1 import admission_pb2_grpc
 from interlock_server.rest import access, accounts, events, inventory, jobs
@@ -23,7 +24,8 @@ from interlock_server.rest.parameters import Limit, Wait
 from interlock_server.rest.problems import Problem, as_problem, unavailable
 from interlock_server.service import Service
 
-SERVICE = wire.DESCRIPTOR.services_by_name["AdmissionService"].full_name
+DESCRIPTOR = wire.DESCRIPTOR.services_by_name["AdmissionService"]
+CODE_KEY = "interlock-code"
 
 _BY_STATUS = {
     401: StatusCode.UNAUTHENTICATED,
@@ -56,11 +58,6 @@ class _Parameters(BaseModel):
     after: events.After = 0
     tenant: api.Name | None = None
     job: api.Name | None = None
-
-
-def bearer(context: Context) -> str:
-    metadata = context.invocation_metadata() or ()
-    return next((str(value) for key, value in metadata if key == "authorization"), "")
 
 
 class Admission(admission_pb2_grpc.AdmissionServiceServicer):
@@ -176,25 +173,25 @@ class Admission(admission_pb2_grpc.AdmissionServiceServicer):
     async def _as(self, roles: tuple[Role, ...], context: Context) -> AsyncIterator[Caller]:
         """A stream enters it for each message, so that a token which is revoked ends it."""
         try:
-            yield access.authenticate(self._service, bearer(context)).require_role(roles)
+            yield access.authenticate(self._service, authorization(context)).require_role(roles)
         except ValidationError as invalid:
-            await _refuse(context, Problem(422, Why.INVALID, api.field_errors(invalid.errors())))
+            await refuse(context, Problem(422, Why.INVALID, api.field_errors(invalid.errors())))
         except Exception as error:
             problem = as_problem(error)
             if problem.body.status not in _BY_STATUS:
                 log.exception("a gRPC call failed")
-            await _refuse(context, problem)
+            await refuse(context, problem)
 
 
-async def _refuse(context: Context, problem: Problem) -> None:
+async def refuse(context: Context, problem: Problem) -> None:
     body = problem.body
     code = _BY_CODE.get(body.code) or _BY_STATUS.get(body.status, StatusCode.INTERNAL)
-    await context.abort(code, body.detail[:1000], (("interlock-code", body.code),))
+    await context.abort(code, body.detail[:1000], ((CODE_KEY, body.code),))
 
 
 def _require_open(caller: Caller) -> None:
     if caller.leader.watch.closed:
-        raise unavailable("the server is stopping")
+        raise unavailable("the server is stopping, or no longer leads")
 
 
 async def _changed(caller: Caller, job_id: str, last: api.Job | None) -> api.Job:

@@ -3,13 +3,13 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
+from hashlib import sha256
+from itertools import takewhile
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 import interlock_migrations
 from interlock_admission.standing import Reservation
@@ -17,7 +17,8 @@ from interlock_admission.tenants import Tenant
 from interlock_control.events import Event
 from interlock_control.records import Changes, Identity
 from interlock_server.store import rows, schema
-from interlock_server.store.engine import Deposed, StoreError, create_engine, describe
+from interlock_server.store.engine import Deposed, StoreError, create_engine, describe, failures_of
+from interlock_server.store.thread import SqlThread
 from interlock_topology.holds import Hold
 
 DEADLINE_S = 20.0
@@ -27,8 +28,15 @@ _MIGRATION_LOCK = 0x1E7E_810C
 _FENCE = (
     schema.leader.update()
     .where(schema.leader.c.epoch == sa.bindparam("own_epoch"))
+    .where(schema.leader.c.cluster_id == sa.bindparam("own_cluster"))
     .values(last_event=schema.leader.c.last_event + sa.bindparam("new_events"))
     .returning(schema.leader.c.last_event)
+)
+# A leader that froze in the middle of a commit still has the row locked.
+_END_BLOCKERS = sa.text(
+    """SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE relation = 'leader'::regclass AND mode = 'RowExclusiveLock' AND granted
+    AND datname = current_database() AND usename = current_user AND pid <> pg_backend_pid()"""
 )
 
 _Result = TypeVar("_Result")
@@ -41,6 +49,8 @@ class Stored:
     file_digest: str | None
     records: Changes
     last_event: int
+    pruned_through: int
+    """The last event that retention has removed."""
 
 
 class Store:
@@ -48,8 +58,9 @@ class Store:
 
     def __init__(self, url: str) -> None:
         self._engine = create_engine(url)
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="sql")
-        insert = postgresql.insert if self._engine.dialect.name == "postgresql" else sqlite.insert
+        self._thread = SqlThread()
+        self.is_shared = self._engine.dialect.name == "postgresql"
+        insert = postgresql.insert if self.is_shared else sqlite.insert
         self._insert: Callable[[sa.Table], postgresql.Insert | sqlite.Insert] = insert
         self._upserts = {table: _upsert(insert(table)) for table in schema.metadata.sorted_tables}
         self.location = describe(self._engine)
@@ -77,24 +88,28 @@ class Store:
         digest: str | None = await self._run(lambda db: db.scalar(query))
         return digest
 
-    async def take_over(self) -> None:
+    async def fabric_unless(self, known: bytes) -> bytes | None:
+        """The stored document, if it is another."""
+        query = sa.select(schema.fabric.c.document)
+        if known and self.is_shared:
+            query = query.where(sa.func.sha256(schema.fabric.c.document) != sha256(known).digest())
+        document: bytes | None = await self._run(lambda db: db.scalar(query), patient=True)
+        return document
+
+    async def take_over(self, holder: str | None = None) -> None:
         """Starts a new epoch. From here on, no earlier leader's commit succeeds."""
-        leader = schema.leader
-        advance = leader.update().values(epoch=leader.c.epoch + 1)
-        taken = advance.returning(leader.c.cluster_id, leader.c.epoch)
-        self.cluster_id, self.epoch = await self._run(lambda db: db.execute(taken).one())
+        self.cluster_id, self.epoch = await self._run(lambda db: _take_over(db, holder))
 
     async def confirm(self) -> None:
         """Raises unless the database answers and this is still its leader."""
-        if await self._run(lambda db: db.scalar(sa.select(schema.leader.c.epoch))) != self.epoch:
+        query = sa.select(schema.leader.c.cluster_id, schema.leader.c.epoch)
+        if await self._run(lambda db: db.execute(query).one()) != (self.cluster_id, self.epoch):
             raise Deposed
 
     async def load(self) -> Stored:
         stored, job_rows = await self._run(self._load, patient=True)
         # Outside the transaction, which Postgres ends if it sits idle.
-        jobs = await asyncio.get_running_loop().run_in_executor(
-            self._thread, lambda: {row["id"]: rows.job_of(row) for row in job_rows}
-        )
+        jobs = await self._thread.call(lambda: {row["id"]: rows.job_of(row) for row in job_rows})
         stored.records.jobs = jobs
         return stored
 
@@ -114,33 +129,45 @@ class Store:
         query = query.order_by(column.sequence).limit(limit)
         return await self._run(lambda db: list(map(rows.event_of, db.execute(query).mappings())))
 
+    async def last_event_before(self, time: float, among: int) -> int | None:
+        """Of the run of older events that the table starts with, up to that many."""
+        column = schema.events.c
+        query = sa.select(column.sequence, column.time).order_by(column.sequence).limit(among)
+        first = await self._run(lambda db: db.execute(query).all())
+        return max((row[0] for row in takewhile(lambda row: row[1] < time, first)), default=None)
+
+    async def drop_events(self, through: int) -> None:
+        def drop(db: sa.Connection) -> None:
+            self._fence(db, 0)
+            db.execute(schema.events.delete().where(schema.events.c.sequence <= through))
+
+        await self._run(drop)
+
     async def close(self) -> None:
-        await asyncio.get_running_loop().run_in_executor(self._thread, self._engine.dispose)
-        self._thread.shutdown()
+        await self._thread.call(self._engine.dispose)
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Closes it once the transaction in hand has ended, which may be never."""
+        self._thread.finish_with(self._engine.dispose)
 
     async def _run(
         self, work: Callable[[sa.Connection], _Result], patient: bool = False
     ) -> _Result:
         def in_transaction() -> _Result:
-            try:
-                with self._engine.begin() as connection:
-                    return work(connection)
-            except (SQLAlchemyError, interlock_migrations.UnknownSchema) as error:
-                cause = error.orig if isinstance(error, DBAPIError) else error
-                first_line = str(cause).strip().partition("\n")[0]
-                raise StoreError(f"database {self.location}: {first_line}") from None
+            with failures_of(self._engine), self._engine.begin() as connection:
+                return work(connection)
 
         try:
             async with asyncio.timeout(None if patient else DEADLINE_S):
-                return await asyncio.get_running_loop().run_in_executor(
-                    self._thread, in_transaction
-                )
+                return await self._thread.call(in_transaction)
         except TimeoutError:
             raise StoreError(f"database {self.location}: no answer in {DEADLINE_S:g} s") from None
 
     def _fence(self, db: sa.Connection, new_events: int) -> int:
         """Locks the leader's row to the end of the transaction, if the epoch is still ours."""
-        last_event = db.scalar(_FENCE, {"own_epoch": self.epoch, "new_events": new_events})
+        own = {"own_cluster": self.cluster_id, "own_epoch": self.epoch}
+        last_event = db.scalar(_FENCE, own | {"new_events": new_events})
         if last_event is None:
             raise Deposed
         return int(last_event)
@@ -166,7 +193,9 @@ class Store:
             identities={row["host"]: Identity(**row) for row in read(schema.identities)},
         )
         fabric = next(iter(read(schema.fabric)), {"document": None, "file_digest": None})
-        stored = Stored(fabric["document"], fabric["file_digest"], records, last_event)
+        first_event = db.scalar(sa.select(sa.func.min(schema.events.c.sequence)))
+        pruned = last_event if first_event is None else first_event - 1
+        stored = Stored(fabric["document"], fabric["file_digest"], records, last_event, pruned)
         return stored, read(schema.jobs, "sequence")
 
     def _commit(self, db: sa.Connection, changes: Changes) -> int:
@@ -214,6 +243,17 @@ def _migrate(db: sa.Connection) -> None:
     if db.dialect.name == "postgresql":
         db.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
     interlock_migrations.upgrade(db)
+
+
+def _take_over(db: sa.Connection, holder: str | None) -> tuple[str, int]:
+    if holder is not None:
+        if db.scalar(sa.select(schema.lease.c.holder)) != holder:
+            raise Deposed
+        db.execute(_END_BLOCKERS)
+    leader = schema.leader
+    advance = leader.update().values(epoch=leader.c.epoch + 1)
+    cluster_id, epoch = db.execute(advance.returning(leader.c.cluster_id, leader.c.epoch)).one()
+    return cluster_id, epoch
 
 
 def _upsert(insert: postgresql.Insert | sqlite.Insert) -> sa.Executable:

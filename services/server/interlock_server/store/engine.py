@@ -1,10 +1,14 @@
 """Connecting to SQLite or Postgres, so that commits are durable and nothing hangs for ever."""
 
 import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
+
+from interlock_migrations import UnknownSchema
 
 _EXPECTED = "--db must be sqlite:///path or postgresql://user@host/database"
 _POSTGRES_DEFAULTS = {
@@ -48,6 +52,17 @@ def create_engine(location: str) -> sa.Engine:
 def describe(engine: sa.Engine) -> str:
     """Without the password, wherever in the URL it is."""
     return engine.url.set(drivername=engine.dialect.name, query={}).render_as_string()
+
+
+@contextmanager
+def failures_of(engine: sa.Engine) -> Iterator[None]:
+    """Raises each as a StoreError of one line."""
+    try:
+        yield
+    except (SQLAlchemyError, UnknownSchema) as error:
+        cause = error.orig if isinstance(error, DBAPIError) else error
+        first_line = str(cause).strip().partition("\n")[0]
+        raise StoreError(f"database {describe(engine)}: {first_line}") from None
 
 
 def _prepare_postgres(connection: Any, _: object) -> None:

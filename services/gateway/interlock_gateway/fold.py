@@ -1,0 +1,95 @@
+"""All that one agent has said, folded into its latest state, and what of that the leader lacks."""
+
+from grpc import StatusCode
+
+from interlock_gateway.checks import MAX_ITEMS, Body
+from interlock_gateway.endings import Ended
+from interlock_proto.internal.relay_pb2 import News, Proof
+from interlock_proto.v1 import agent_pb2 as wire
+
+_Links = dict[str, tuple[float | None, str]]  # rate and state
+_Jobs = dict[str, tuple[wire.Activity.ValueType, bool]]  # and whether it runs
+
+
+class Fold:
+    def __init__(self, register: wire.Register, proof: Proof, now: float) -> None:
+        self._register = register
+        self._proof = proof
+        self._opened_at = now
+        self._links: _Links = {}
+        self._jobs: _Jobs = {}
+        self._answer: wire.Answer | None = None
+        self._last_full = b""  # a tenth of the size that it has when parsed
+        self._last_full_at = now
+        self.owes_telemetry = False
+        self.start_again()
+
+    def start_again(self) -> None:
+        """For a leader that knows nothing of the stream."""
+        self.is_announced = False
+        self._new_links, self._new_jobs = dict(self._links), dict(self._jobs)
+        self._new_answer = self._answer
+        self._first_full = bool(self._last_full)
+        self._intents: dict[str, float] = {}  # when each job starts
+        self._strays: list[wire.StrayTraffic] = []
+
+    def add(self, body: Body, now: float) -> bool:
+        """Whether the leader now lacks anything."""
+        if isinstance(body, wire.Answer):
+            self._answer = self._new_answer = body
+            return True
+        if isinstance(body, wire.Report):
+            self._add_report(body, now)
+        return self._has_report()
+
+    def take(self, news: News, now: float) -> None:
+        if not self.is_announced:
+            news.opening.register.CopyFrom(self._register)
+            news.opening.proof.CopyFrom(self._proof)
+            news.opening.age_s, self.is_announced = now - self._opened_at, True
+        if self._has_report():
+            self._take_report(news.report, now)
+        if self._new_answer is not None:
+            news.answer.CopyFrom(self._new_answer)
+            self._new_answer = None
+        if self.owes_telemetry:
+            news.telemetry.report, news.telemetry.age_s = self._last_full, now - self._last_full_at
+            self.owes_telemetry = False
+
+    def _add_report(self, report: wire.Report, now: float) -> None:
+        links: _Links = {
+            link.nic: (link.gbps if link.HasField("gbps") else None, link.state)
+            for link in report.links
+        }
+        jobs: _Jobs = {job.id: (job.activity, job.running) for job in report.jobs}
+        self._new_links.update(links.items() - self._links.items())
+        self._new_jobs.update(jobs.items() - self._jobs.items())
+        for intent in report.intents:
+            self._intents[intent.job] = now + intent.starts_in_s
+        if report.full:
+            self._links, self._jobs, self._strays = links, jobs, list(report.strays)
+            self._first_full |= not self._last_full
+            self._last_full, self._last_full_at = report.SerializeToString(), now
+        else:
+            self._links |= links
+            self._jobs |= jobs
+        unsent = len(self._new_links) + len(self._new_jobs) + len(self._intents)
+        if max(unsent, len(self._links) + len(self._jobs)) > MAX_ITEMS:
+            limit = f"the reports name over {MAX_ITEMS:,} NICs and jobs"
+            raise Ended(StatusCode.RESOURCE_EXHAUSTED, limit)
+
+    def _has_report(self) -> bool:
+        changes = self._new_links, self._new_jobs, self._intents, self._strays
+        return self._first_full or any(changes)
+
+    def _take_report(self, report: wire.Report, now: float) -> None:
+        report.full = self._first_full
+        for nic, (gbps, state) in self._new_links.items():
+            report.links.add(nic=nic, gbps=gbps, state=state)
+        for job, (activity, running) in self._new_jobs.items():
+            report.jobs.add(id=job, activity=activity, running=running)
+        for job, starts_at in self._intents.items():
+            report.intents.add(job=job, starts_in_s=max(0.0, starts_at - now))
+        report.strays.extend(self._strays)
+        self._new_links, self._new_jobs, self._intents, self._strays = {}, {}, {}, []
+        self._first_full = False
