@@ -153,3 +153,11 @@ def test_at_no_time_do_jobs_and_reservations_pass_the_uplink():
                 if job.admitted_at + job.request.duration_s <= cluster.now:
                     cluster.release(job.id)
     assert min(seen["kept out"], seen["drawn on"]) > 100
+
+
+def test_no_smaller_one_is_suggested_where_the_tenants_own_jobs_overbook_the_cut():
+    cluster = Cluster(racks(2, 2))
+    cluster.admit("job", **across(1, 100, "a"))
+    cluster.set_link("leaf-a-spine", 600)
+    with pytest.raises(Refusal, match=r"200 Gbit/s over the 600 that there is$"):
+        reserve(cluster, "r", "a", 400)

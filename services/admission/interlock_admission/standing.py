@@ -7,7 +7,7 @@ reservation first. The allocator never sees one, and so lends whatever is unused
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -51,7 +51,8 @@ def spread(topology: Topology, reservation: Reservation) -> tuple[slice, Floats]
     if level is None or (domain := topology.find_domain(level, reservation.domain)) is None:
         return slice(0, 0), np.empty(0)
     rails = topology.rails[level]
-    first, end = np.append(rails.first, len(rails.share))[domain : domain + 2]
+    first = rails.first.item(domain)
+    end = rails.first.item(domain + 1) if domain + 1 < len(rails.first) else len(rails.share)
     offset = rails.cuts.start - len(topology.nics)
     return slice(offset + first, offset + end), reservation.gbps * rails.share[first:end]
 
@@ -70,20 +71,27 @@ def most_unused(
 ) -> Floats:
     """For each uplink cut, the most that is reserved and not booked at any one time."""
     nothing = np.zeros(len(topology.cuts) - len(topology.nics))
-    surplus: dict[str, Floats] = {}
-    total, most = nothing.copy(), nothing.copy()
-    edges = [
-        (time, sign, one.tenant, *spread(topology, one))
-        for one in reservations
-        for time, sign in zip(one.window, (+1, -1), strict=True)
-    ]
-    for _, sign, tenant, cuts, gbps in sorted(edges, key=lambda edge: edge[:2]):
-        if tenant not in surplus:
-            surplus[tenant] = -used.get(tenant, nothing)
-        own = surplus[tenant][cuts]
-        total[cuts] += np.maximum(own + sign * gbps, 0) - np.maximum(own, 0)
-        own += sign * gbps
-        most[cuts] = np.maximum(most[cuts], total[cuts])
+    most = nothing.copy()
+    by_domain: dict[tuple[str, str], list[Reservation]] = defaultdict(list)
+    for one in reservations:
+        by_domain[one.level, one.domain].append(one)
+    for there in by_domain.values():
+        cuts, shares = spread(topology, replace(there[0], gbps=1.0))
+        booked = {one.tenant: used.get(one.tenant, nothing)[cuts] for one in there}
+        # The most is reserved just after some window opens, so later ends do not matter.
+        last_start = max(one.window[0] for one in there)
+        edges = [(one.window[0], one.gbps, one.tenant) for one in there]
+        edges += [(one.window[1], -one.gbps, one.tenant) for one in there]
+        reserved: dict[str, float] = defaultdict(float)
+        unused: dict[str, Floats] = {}
+        total = nothing[cuts]
+        for time, gbps, tenant in sorted(edges):
+            if time > last_start:
+                break
+            reserved[tenant] += gbps
+            own = np.maximum(reserved[tenant] * shares - booked[tenant], 0)
+            total, unused[tenant] = total - unused.get(tenant, 0) + own, own
+            np.maximum(most[cuts], total, out=most[cuts])
     return most
 
 

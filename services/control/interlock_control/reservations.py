@@ -17,6 +17,7 @@ from interlock_control.commands import EndReservation, Refusal, SetReservation, 
 from interlock_control.events import Kind
 from interlock_control.records import Changes
 from interlock_control.state import Edit, State
+from interlock_topology.arrays import Floats
 from interlock_topology.names import quoted, some
 from interlock_topology.topology import RACK, Topology
 
@@ -100,17 +101,23 @@ def _check_room(state: State, new: Reservation, now: float) -> None:
         raise Refusal(Why.INVALID, f"{new.level} {quoted(new.domain)} has no links", "domain")
     booked = sum((own[cuts] for own in used.values()), np.zeros(len(wanted)))
     capacity = planner.capacity.cut_gbps[len(topology.nics) :][cuts]
-    over = booked + most_unused(topology, [*others, new], used)[cuts] - capacity
-    if over.max() <= capacity.max() * TOLERANCE or (old and _asks_no_more(new, old, now)):
+    slack = capacity.max() * TOLERANCE
+
+    def excess(reservation: Reservation) -> Floats:
+        return booked + most_unused(topology, [*others, reservation], used)[cuts] - capacity
+
+    over = excess(new)
+    if over.max() <= slack or (old and _asks_no_more(new, old, now)):
         return
     worst = int(np.argmax(over / wanted))
     name = topology.cut_name(len(topology.nics) + cuts.start + worst)
     most = round_down(max(0.0, round(new.gbps * (1 - over[worst] / wanted[worst]), 9)))
+    fits = most > 0 and excess(replace(new, gbps=most)).max() <= slack
     raise Refusal(
         Why.NO_ROOM,
         f"with its jobs and reservations, the {name} would be {figure(over[worst])} Gbit/s over "
         f"the {figure(capacity[worst])} that there is"
-        + (f"; it would fit with gbps={most:.10g}" if most else ""),
+        + (f"; it would fit with gbps={most:.10g}" if fits else ""),
         "gbps",
     )
 
