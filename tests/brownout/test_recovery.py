@@ -43,3 +43,9 @@ def test_belief_never_passes_the_truth_nor_jumps_up_and_ends_at_it():
         assert all(rate <= truth for rate, truth in zip(rates, actual, strict=True)), seed
         assert all(after - before <= 20 for before, after in pairwise(rates)), seed
         assert rates[-1] == actual[-1], seed
+
+
+def test_what_a_flapping_link_never_falls_below_is_believed():
+    """As when a bond's two links fail, one is repaired, and the other keeps flapping."""
+    rates = believed([0] + ([50] * 2 + [100] * 2) * 40)
+    assert set(rates[10:]) == {50}
