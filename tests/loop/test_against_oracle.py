@@ -56,8 +56,10 @@ def check(cluster, oracle, requests, rates, seen):
         seen[pace.throttle.code if pace.throttle else "idle" if pace.idle else "whole"] += 1
         number = governor.sharing.entrants.number[job.id]
         wire = governor._ceilings.wire_gbps[number]
-        most = min(wire, governor.sharing.entrants.line_gbps[number])
-        for cut, load in oracle.load(requests[job.id], grant.hosts, grant.gpu_indices).items():
+        loads = oracle.load(requests[job.id], grant.hosts, grant.gpu_indices)
+        on_nics = [oracle.capacity(cut, {}) / load for cut, load in loads.items() if cut[0] == 0]
+        most = min([wire, *on_nics])
+        for cut, load in loads.items():
             sent[cut] += load * (grant.gbps / 20 if pace.idle else most)
             floors[cut] += load * grant.gbps / 20
             sharers[cut] += 1

@@ -4,6 +4,7 @@ import pytest
 
 from interlock_admission.lanes import Lane, LaneTable
 from interlock_control import commands
+from interlock_control.loop import drain
 from interlock_control.loop.drain import preview_drain
 from interlock_control.loop.governor import GRACE_S
 from support.fabrics import racks, without_hosts
@@ -262,3 +263,89 @@ def test_a_lease_runs_out_unless_agents_still_see_the_job():
     cluster.governor.lose(host)
     pass_time()
     assert cluster.states("seen") == ["released"]
+
+
+def test_a_job_on_part_of_a_host_cannot_take_its_neighbours_share_of_the_nic():
+    cluster = Looped(racks(2, nics=1))
+    cluster.do(lanes(26, 10))
+    cluster.admit("small", 4, hosts=["a1", "a2"], gpus_per_host=2, gbps=12.5)
+    assert cluster.held("a1") == {26: (25, inf, inf)}
+    cluster.admit("large", 12, tenant="b", hosts=["a1", "a2"], gpus_per_host=6, gbps=12.5)
+    assert cluster.held("a1") == {26: (25, 25, 25), 10: (75, 75, 75)}
+
+
+def test_a_job_whose_nics_can_pass_its_line_rate_is_held_to_what_others_leave():
+    cluster = Looped(racks(2, 2))
+    cluster.admit("chain", 16, hosts=["a1", "b1"], profile="point_to_point", gbps=100)
+    assert cluster.held("a1") == {0: (50, inf, inf)}
+    cluster.admit("ring", 16, hosts=["a2", "b2"], gbps=50, tenant="b")
+    assert cluster.held("a1") == cluster.held("a2") == {0: (50, 50, 50)}
+    cluster.report("ring", "a2", busy=False)
+    assert (cluster.rates("chain"), cluster.held("a1")) == ([100], {0: (50, 97.5, 50)})
+
+
+def test_a_tenants_ceiling_at_the_line_rate_holds_a_job_that_could_pass_it():
+    cluster = Looped(racks(2, nics=1))
+    cluster.admit("job", 4, hosts=["a1", "a2"], gpus_per_host=2, gbps=5)
+    cluster.tenant("a", ceiling_gbps=20)
+    assert cluster.held("a1") == {0: (10, 40, 40)}
+
+
+def test_a_job_that_a_freeze_keeps_under_its_guarantee_says_so(pair):
+    pair.set_link(UPLINK, 400)
+    pair.do(commands.Freeze(True))
+    assert pair.governor.pace("low").throttle.code == "brownout"
+    pair.set_link(UPLINK, 800)
+    pair.tick(20)
+    throttle = pair.governor.pace("low").throttle
+    assert (throttle.code, throttle.assured_gbps) == ("frozen", pytest.approx(10))
+    assert throttle.message() == "the loop is frozen, and holds it to 10 of its 40 Gbit/s a GPU"
+    assert pair.governor.sharing.short.tolist() == [False, True]
+    pair.do(commands.Freeze(False))
+    assert pair.governor.pace("low").throttle is None
+    assert pair.kinds() == [("throttle.started", "job:low"), ("throttle.ended", "job:low")]
+
+
+def test_a_second_fault_after_half_a_repair_is_logged(pair):
+    for gbps in (400, 600, 400):
+        pair.set_link(UPLINK, gbps)
+        pair.tick(20)
+    assert pair.kinds() == [("throttle.started", "job:low"), ("throttle.deepened", "job:low")]
+
+
+@pytest.mark.parametrize("operator_first", [True, False])
+def test_a_bonds_link_that_both_the_operator_and_the_agent_report_is_lost_once(operator_first):
+    document = racks(2, 2, nics=1)
+    document["links"] += [
+        {"id": f"{host}-twin", "a": host, "a_port": "n0", "b": f"leaf-{host[0]}", "gbps": 100}
+        for host in ("a1", "b1")
+    ]
+    cluster = Looped(document)
+    cluster.admit("job", 16, hosts=["a1", "b1"], gbps=12)
+    if operator_first:
+        cluster.set_link("a1-twin", 0)
+    cluster.report_link("a1", "n0", 100)
+    cluster.save()
+    cluster.set_link("a1-twin", 0)
+    assert cluster.rates("job") == [12.5], "and no ceiling falls on the way"
+    assert cluster.events == []
+    cluster.report_link("a1", "n0", 40)
+    assert cluster.rates("job") == [5]
+    cluster.report_link("a1", "n0", 0)
+    assert cluster.governor.pace("job").throttle.code == "broken"
+
+
+def test_a_preview_that_would_hold_up_the_loop_is_refused(pair, monkeypatch):
+    monkeypatch.setattr(drain, "MAX_CUTS", 16)
+    with pytest.raises(commands.Refusal, match="would change 17 NICs and cuts"):
+        preview_drain(pair.governor.sharing, [], ["leaf-a"])
+
+
+@pytest.mark.parametrize("old", [24, 0], ids=["same priority", "same service level"])
+def test_a_new_lane_keeps_out_of_the_queue_of_another_tenants_old_one(old):
+    cluster = Looped(racks(2, nics=1))
+    part = {"hosts": ["a1", "a2"], "gpus_per_host": 4, "gbps": 5}
+    cluster.do(lanes(old))
+    cluster.admit("old", 8, **part)
+    cluster.do(lanes(26, 34))
+    assert cluster.admit("new", 8, tenant="b", **part).lane.dscp == 34

@@ -41,8 +41,22 @@ class LaneTable:
 
         A tenant's jobs keep to one lane there, which leaves the others for other tenants.
         """
-        others: Counter[int] = Counter()
+        others: Counter[Lane] = Counter()
         own: Counter[int] = Counter()
         for neighbour, lane in neighbours:
-            (own if neighbour == tenant else others)[lane.dscp] += 1
-        return min(self.for_jobs, key=lambda lane: (others[lane.dscp], -own[lane.dscp]))
+            if neighbour == tenant:
+                own[lane.dscp] += 1
+            else:
+                others[lane] += 1
+
+        def rank(lane: Lane) -> tuple[int, int, int]:
+            """A lane of an earlier table may have another DSCP, and yet the same queue."""
+            on_ethernet = (o for o in others if o.dscp == lane.dscp or o.priority == lane.priority)
+            on_infiniband = (o for o in others if o.service_level == lane.service_level)
+            return (
+                sum(others[other] for other in on_ethernet),
+                sum(others[other] for other in on_infiniband),
+                -own[lane.dscp],
+            )
+
+        return min(self.for_jobs, key=rank)

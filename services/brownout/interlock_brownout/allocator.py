@@ -47,6 +47,16 @@ def allocate(contest: Contest, supply: Supply, busy: Bools) -> Allocation:
     return Allocation(np.where(busy, lent, assured), assured, stopped_by)
 
 
+def stretch(contest: Contest, supply: Supply, rates: Floats, busy: Bools) -> Floats:
+    """What each job may send: its rate, and past its line rate whatever nobody else can use."""
+    could_send_more = busy & (contest.reach_gbps > contest.top_gbps)
+    if not could_send_more.any():
+        return rates
+    used = np.where(busy, rates, contest.floor_gbps)
+    most, _ = _fill(contest, supply, used, np.where(could_send_more, contest.reach_gbps, used))
+    return np.where(busy, most, rates)
+
+
 def _meet_guarantees(contest: Contest, supply: Supply, busy: Bools) -> tuple[Floats, Ints]:
     guarantee, shared = contest.guarantee_gbps, contest.shared
     wanted = np.where(busy, np.minimum(guarantee, supply.own_gbps), 0.0)

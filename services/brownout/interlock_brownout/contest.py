@@ -21,6 +21,8 @@ class Bid(NamedTuple):
     limit_gbps: float
     """The most that loans may bring it to."""
     priority: int
+    reach_gbps: float = 0.0
+    """The most that it could send, if that is more: its NICs may outrun its line rate."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +56,13 @@ class Contest:
     """
 
     def __init__(self, bids: Sequence[Bid]) -> None:
-        loads, guarantees, limits, priorities = zip(*bids, strict=True) if bids else ((),) * 4
+        columns = zip(*bids, strict=True) if bids else ((),) * len(Bid._fields)
+        loads, guarantees, limits, priorities, reaches = columns
         self.bids = bids
         self.guarantee_gbps: Floats = np.maximum(np.array(guarantees), _LEAST_GUARANTEE_GBPS)
         self.floor_gbps: Floats = self.guarantee_gbps * FLOOR_SHARE
         self.top_gbps: Floats = np.maximum(np.array(limits), self.guarantee_gbps)
+        self.reach_gbps: Floats = np.maximum(np.array(reaches), self.top_gbps)
         self.priority: Ints = np.array(priorities, dtype=np.int64)
 
         self._bundle_start, bundled = _bundle(loads)
@@ -90,7 +94,7 @@ class Contest:
 
     def contested(self, supply: Supply) -> Bools:
         """The jobs that share a cut which its jobs could overfill. No other needs holding back."""
-        tight = self.shared.on_cuts(self.top_gbps, len(supply.shared_gbps)) > supply.shared_gbps
+        tight = self.shared.on_cuts(self.reach_gbps, len(supply.shared_gbps)) > supply.shared_gbps
         contested = np.zeros(len(self), dtype=bool)
         contested[self.shared.job[tight[self.shared.cut]]] = True
         return contested

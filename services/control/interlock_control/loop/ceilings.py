@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from interlock_control.loop.sharing import Entrants, Sharing
+from interlock_brownout.allocator import stretch
+from interlock_control.loop.sharing import WORTH_A_RAISE, Entrants, Sharing
 from interlock_topology.arrays import Bools, Floats
 
 _WORTH_A_CUT = 0.99
-_WORTH_A_RAISE = 1.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,18 +36,19 @@ NO_CEILINGS = Ceilings(np.empty(0), np.empty(0), np.empty(0))
 
 def next_ceilings(old: Ceilings, sharing: Sharing, frozen: bool) -> Ceilings:
     """A ceiling also caps traffic that never reaches a full cut, so none is set without need."""
-    contest, line = sharing.entrants.contest, sharing.entrants.line_gbps
-    guarantee, top = contest.guarantee_gbps, contest.top_gbps
+    contest, unheld = sharing.entrants.contest, sharing.entrants.unheld_gbps
+    guarantee, reach = contest.guarantee_gbps, contest.reach_gbps
     contested = contest.contested(sharing.supply)
     rate = guarantee if frozen else sharing.allocation.rate_gbps
+    allowed = rate if frozen else stretch(contest, sharing.supply, rate, sharing.busy)
     wire, fallback = (
-        np.where(gbps < line, gbps, np.inf)
-        for gbps in (np.where(contested, rate, top), np.where(contested, guarantee, top))
+        np.where(gbps < unheld, gbps, np.inf)
+        for gbps in (np.where(contested, allowed, reach), np.where(contested, guarantee, reach))
     )
     told = old.wire_gbps
     if frozen:
         known = ~np.isnan(told)
         return Ceilings(np.where(known, old.rate_gbps, rate), np.where(known, told, wire), fallback)
-    close = (told * _WORTH_A_CUT <= wire) & (wire <= told * _WORTH_A_RAISE)
+    close = (told * _WORTH_A_CUT <= wire) & (wire <= told * WORTH_A_RAISE)
     made_whole = (told < guarantee) & (guarantee <= wire)
     return Ceilings(rate, np.where(close & ~made_whole, told, wire), fallback)

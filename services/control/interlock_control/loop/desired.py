@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from interlock_admission.lanes import Lane, LaneTable
+from interlock_admission.ledger import TOLERANCE
 from interlock_control.loop.running import Running
 from interlock_topology.topology import Topology
 
@@ -77,7 +78,7 @@ def _plan(nics: Nics, uses: tuple[tuple[JobOnHost, tuple[float, ...], Rates], ..
             total[:] = (before + share * gbps for before, gbps in zip(total, rates, strict=True))
     nominal, alike = dict(nics), defaultdict(list)
     for (lane, nic), (guarantee, *ceilings) in totals.items():
-        needed = (gbps if gbps < nominal[nic] else math.inf for gbps in ceilings)
+        needed = (gbps if gbps * (1 + TOLERANCE) < nominal[nic] else math.inf for gbps in ceilings)
         alike[lane, Rates(guarantee, *needed)].append(nic)
     settings = (Setting(tuple(names), *shared) for shared, names in alike.items())
     return HostPlan(nics, tuple(job for job, _, _ in uses), tuple(settings))

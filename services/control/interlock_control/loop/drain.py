@@ -8,8 +8,12 @@ import numpy as np
 from interlock_control.commands import Refusal, Why
 from interlock_control.loop.running import Running
 from interlock_control.loop.sharing import Sharing, Throttle
+from interlock_topology.cuts import NO_CUT
 from interlock_topology.names import quoted
 from interlock_topology.topology import Topology
+
+MAX_CUTS = 8192
+"""Ticks wait for a preview, and any reader may ask for one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +42,10 @@ class Preview:
 def preview_drain(now: Sharing, link_ids: Sequence[str], switches: Sequence[str]) -> Preview:
     entrants, topology = now.entrants, now.entrants.topology
     links = _find_links(topology, link_ids, switches)
+    touched_cuts = np.unique(topology.cuts.of_link[:, list(links)])
+    if (count := np.count_nonzero(touched_cuts != NO_CUT)) > MAX_CUTS:
+        message = f"that would change {count:,} NICs and cuts; ask about at most {MAX_CUTS:,}"
+        raise Refusal(Why.INVALID, message, "switches" if switches else "links")
     drained = now.capacity.copy()
     drained.set_links(dict.fromkeys(links, 0.0))
     old_gbps, new_gbps = now.capacity.cut_gbps, drained.cut_gbps

@@ -80,7 +80,10 @@ class Governor:
         self._idle = idle
         self.sharing = Sharing(entrants, self.links.capacity, idle)
         before = self._ceilings if entrants is old else self._ceilings.renumbered(old, entrants)
-        self._ceilings = next_ceilings(before, self.sharing, self.site.frozen_at is not None)
+        frozen = self.site.frozen_at is not None
+        self._ceilings = next_ceilings(before, self.sharing, frozen)
+        if frozen:
+            self.sharing.freeze_at(self._ceilings.wire_gbps)
         moved, cut = self._ceilings.moved_since(before)
         in_order = [*np.flatnonzero(cut).tolist(), *np.flatnonzero(moved & ~cut).tolist()]
         hosts = [host for number in in_order for host in entrants.jobs[number].hosts]

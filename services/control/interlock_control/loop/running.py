@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from interlock_admission.lanes import Lane
-from interlock_admission.ledger import Claim
+from interlock_admission.ledger import TOLERANCE, Claim
 from interlock_admission.tenants import Tenant
 from interlock_admission.traffic import ABSENT
 from interlock_brownout.contest import Bid
@@ -20,7 +20,8 @@ class Running:
     hosts: tuple[str, ...]
     lane: Lane
     claim: Claim
-    line_gbps: float
+    unheld_gbps: float
+    """What it could send with no ceiling. On part of a host, that can pass its line rate."""
     bid: Bid
 
 
@@ -52,8 +53,13 @@ class RunningJobs:
 def _running(records: Records, claim: Claim) -> Running:
     job, tenant = records.jobs[claim.owner], records.tenants[claim.tenant]
     assert job.grant is not None
-    lines = records.fabric.topology.line_gbps[claim.hosts[claim.hosts != ABSENT]]
+    topology, load = records.fabric.topology, claim.load
+    lines = topology.line_gbps[claim.hosts[claim.hosts != ABSENT]]
     line_gbps = float(lines.min()) if len(lines) else 0.0
-    limit_gbps = min(line_gbps, tenant.ceiling_gbps or math.inf)
-    bid = Bid(claim.load, claim.gbps, limit_gbps, tenant.job_priority(job.request.priority))
-    return Running(job.id, tenant, job.grant.hosts, job.grant.lane, claim, line_gbps, bid)
+    nics = slice(load.cuts.searchsorted(len(topology.nics)))
+    fills = topology.nominal_gbps[load.cuts[nics]] / load.per_gbps[nics]
+    fills_a_nic = float(fills.min()) if len(fills) else 0.0
+    unheld_gbps = fills_a_nic if fills_a_nic > line_gbps * (1 + TOLERANCE) else line_gbps
+    ceiling, priority = tenant.ceiling_gbps or math.inf, tenant.job_priority(job.request.priority)
+    bid = Bid(load, claim.gbps, min(line_gbps, ceiling), priority, min(unheld_gbps, ceiling))
+    return Running(job.id, tenant, job.grant.hosts, job.grant.lane, claim, unheld_gbps, bid)

@@ -16,12 +16,14 @@ from interlock_topology.capacity import Capacity
 from interlock_topology.names import some
 from interlock_topology.topology import Topology
 
+WORTH_A_RAISE = 1.02
 _LISTED = 16
 
 
 class Trouble(StrEnum):
     BROWNOUT = "brownout"
     BROKEN = "broken"
+    FROZEN = "frozen"
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,15 +33,20 @@ class Throttle:
     code: Trouble
     guarantee_gbps: float
     assured_gbps: float
-    cut: str
-    capacity_gbps: float
-    nominal_gbps: float
-    links: tuple[str, ...]  # the first few that are down or slow
-    link_count: int  # of those
-    gave_way_to: tuple[Holder, ...]  # the largest few
+    cut: str = ""
+    capacity_gbps: float = 0.0
+    nominal_gbps: float = 0.0
+    links: tuple[str, ...] = ()  # the first few that are down or slow
+    link_count: int = 0  # of those
+    gave_way_to: tuple[Holder, ...] = ()  # the largest few
 
     def message(self) -> str:
         """Names no job, so that anyone may read it."""
+        if self.code is Trouble.FROZEN:
+            return (
+                f"the loop is frozen, and holds it to {figure(self.assured_gbps)} of its "
+                f"{figure(self.guarantee_gbps)} Gbit/s a GPU"
+            )
         faults = f" ({some(self.links, 2, self.link_count)})" if self.links else ""
         if self.code is Trouble.BROKEN:
             return f"nothing passes the {self.cut}{faults}, which it needs"
@@ -63,7 +70,7 @@ class Entrants:
         self.jobs = list(jobs)
         self.number = {job.id: number for number, job in enumerate(self.jobs)}
         self.contest = Contest([job.bid for job in self.jobs])
-        self.line_gbps: Floats = np.array([job.line_gbps for job in self.jobs])
+        self.unheld_gbps: Floats = np.array([job.unheld_gbps for job in self.jobs])
 
 
 class Sharing:
@@ -78,11 +85,22 @@ class Sharing:
         self.allocation = allocate(contest, self.supply, self.busy)
         self.short: Bools = self.allocation.assured_gbps < contest.guarantee_gbps
         self.broken: Bools = contest.cut_off(self.supply)
+        self._frozen_gbps: dict[int, float] = {}
+
+    def freeze_at(self, ceiling_gbps: Floats) -> None:
+        """A frozen ceiling outlasts the fault that lowered it, and is then the cause itself."""
+        held = ceiling_gbps * WORTH_A_RAISE < self.allocation.assured_gbps
+        held |= ~self.short & (ceiling_gbps < self.entrants.contest.guarantee_gbps)
+        self._frozen_gbps = {n: ceiling_gbps.item(n) for n in np.flatnonzero(held).tolist()}
+        self.short |= held
 
     def throttle(self, number: int) -> Throttle | None:
         if not self.short[number]:
             return None
         entrants, topology, capacity = self.entrants, self.entrants.topology, self.capacity
+        if number in self._frozen_gbps and not self.broken[number]:
+            guarantee_gbps = entrants.jobs[number].claim.gbps
+            return Throttle(Trouble.FROZEN, guarantee_gbps, self._frozen_gbps[number])
         cause = find_cause(entrants.contest, self.allocation, capacity.cut_gbps, number)
         links = topology.cuts.links(cause.cut)
         slow = links[capacity.link_gbps[links] < topology.fabric.links.gbps[links]]

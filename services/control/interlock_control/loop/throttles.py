@@ -11,12 +11,12 @@ from interlock_control.loop.sharing import Sharing, Throttle
 _MUCH_WORSE = 0.9
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Logged:
     tenant: str
     since: float
     broken: bool
-    assured_gbps: float
+    best_gbps: float  # since its last event
 
 
 class ThrottleLog:
@@ -39,9 +39,10 @@ class ThrottleLog:
             last = self._logged.get(job_id)
             if last is None or broken != last.broken:
                 kind = Kind.JOB_BROKEN if broken else Kind.THROTTLE_STARTED
-            elif assured < last.assured_gbps * _MUCH_WORSE:
+            elif assured < last.best_gbps * _MUCH_WORSE:
                 kind = Kind.THROTTLE_DEEPENED
             else:
+                last.best_gbps = max(last.best_gbps, assured)
                 continue
             tenant, throttle = entrants.jobs[number].tenant.name, sharing.throttle(number)
             assert throttle is not None
