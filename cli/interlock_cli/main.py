@@ -1,8 +1,12 @@
 """Finds the command. Each is imported only when it is run, so the small ones start quickly."""
 
 import importlib
+from collections.abc import Sequence
+from typing import Any
 
 import click
+
+from interlock_cli.hiding import hidden_arguments
 
 _COMMANDS = {  # name: (module, one line of help)
     "serve": ("serve", "Run the server."),
@@ -27,6 +31,10 @@ _COMMANDS = {  # name: (module, one line of help)
 
 
 class _LazyGroup(click.Group):
+    def main(self, args: Sequence[str] | None = None, *rest: Any, **options: Any) -> Any:
+        """Only a process of its own leaves `args` out."""
+        return super().main(hidden_arguments() if args is None else args, *rest, **options)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
