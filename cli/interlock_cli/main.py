@@ -25,6 +25,7 @@ _COMMANDS = {  # name: (module, one line of help)
     "host": ("inventory", "Show a host and its agent, and place or lift holds on it."),
     "link": ("inventory", "Show or set a link's current rate."),
     "events": ("events", "Print the audit trail, or follow it."),
+    "db": ("db", "Back the database up, restore it, or move it to Postgres."),
     "replay": ("replay", "Run a job trace through admission, in simulated time."),
     "demo": ("demo", "Serve a small fabric, submit a few jobs and show who waits for what."),
 }
