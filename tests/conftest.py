@@ -8,6 +8,7 @@ from interlock_cli.main import main
 from support.fabrics import racks
 from support.postgres import Postgres, find_binaries
 from support.server import Server
+from support.streams import plain_channel
 
 
 @pytest.hookimpl(wrapper=True)
@@ -89,3 +90,16 @@ def cli():
         return result
 
     return run
+
+
+@pytest.fixture
+def connect():
+    channels = []
+
+    def channel_to(address):
+        channels.append(plain_channel(address))
+        return channels[-1]
+
+    yield channel_to
+    for channel in channels:
+        channel.close()

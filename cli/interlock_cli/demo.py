@@ -1,6 +1,7 @@
 """interlock demo: a real server on a generated fabric, driven through the public client."""
 
 import math
+import os
 import socket
 import subprocess
 import sys
@@ -77,7 +78,8 @@ def _server() -> Iterator[Client]:
         fabric.write_text(native.write_json(generate(_FABRIC)))
         command = [sys.executable, "-m", "interlock_cli", "serve", "--no-auth", "--http", address]
         command += ["--fabric", str(fabric), "--db", f"sqlite:///{folder}/interlock.db"]
-        with log.open("w") as errors, subprocess.Popen(command, stderr=errors) as server:
+        env = {name: text for name, text in os.environ.items() if not name.startswith("INTERLOCK_")}
+        with log.open("w") as errors, subprocess.Popen(command, stderr=errors, env=env) as server:
             try:
                 with connected(address, None) as client:
                     _wait_until_up(client, server, log)

@@ -1,17 +1,19 @@
 """interlock gateway"""
 
-import logging
 from functools import partial
 
 import click
 
 from interlock import Client, InterlockError, Refused
 from interlock_agent.daemon import run_until_signalled
+from interlock_cli.configuring import configurable
+from interlock_cli.logs import log_options
 from interlock_cli.output import refusing
 from interlock_gateway.listening import Address, CannotStart
 from interlock_gateway.standalone import Credentials, NotNow, Standalone
 
 
+@configurable
 @click.command()
 @click.option("--server", metavar="URL[,URL]", help="The replicas. By default INTERLOCK_SERVER.")
 @click.option("--redis", metavar="URL", required=True, help="The same as the replicas have.")
@@ -19,6 +21,7 @@ from interlock_gateway.standalone import Credentials, NotNow, Standalone
 @click.option("--http", metavar="HOST:PORT", help="For /metrics. By default there is none.")
 @click.option("--tls", is_flag=True, help="Demand hosts' certificates on loopback too.")
 @click.option("--no-auth", is_flag=True, help="For replicas with it. On loopback addresses only.")
+@log_options
 def gateway(
     server: str | None, redis: str, grpc: str, http: str | None, tls: bool, no_auth: bool
 ) -> None:
@@ -26,8 +29,6 @@ def gateway(
 
     It stores nothing. INTERLOCK_TOKEN must be a token with the role gateway.
     """
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
-    logging.getLogger("interlock").setLevel(logging.INFO)
     with refusing(CannotStart, InterlockError), Client(server, timeout_s=5, retry_s=2) as client:
         address, metrics_at = Address.parse(grpc, "--grpc"), http and Address.parse(http, "--http")
         if no_auth and not address.is_loopback():

@@ -1,6 +1,5 @@
 """interlock serve"""
 
-import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +7,9 @@ from pathlib import Path
 import click
 
 from interlock_admission.queue import QueueRules
+from interlock_cli.configuring import configurable
 from interlock_cli.local import queue_options, with_assumptions
+from interlock_cli.logs import log_options
 from interlock_cli.options import Function, duration
 from interlock_cli.output import refusing
 from interlock_gateway.listening import Address, CannotStart
@@ -25,6 +26,7 @@ def _time_option(flag: str, default: str | None, text: str) -> Callable[[Functio
     )
 
 
+@configurable
 @click.command()
 @click.option("--fabric", type=_FILE, help="On a restart it counts only if it has changed.")
 @click.option(
@@ -51,6 +53,7 @@ def _time_option(flag: str, default: str | None, text: str) -> Callable[[Functio
 @click.option("--no-auth", is_flag=True, help="No tokens. On loopback addresses only.")
 @click.option("--tls-cert", type=_FILE, help="PEM. Needed for any address but loopback.")
 @click.option("--tls-key", type=_FILE, help="PEM.")
+@log_options
 @queue_options
 @with_assumptions
 def serve(
@@ -76,8 +79,6 @@ def serve(
 
     The first admin token is INTERLOCK_ADMIN_TOKEN, or is generated and printed once.
     """
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
-    logging.getLogger("interlock").setLevel(logging.INFO)
     with refusing(CannotStart):
         settings = Settings(
             db=db,

@@ -5,28 +5,20 @@ import trustme
 from cryptography import x509
 
 from interlock_agent.identity import load_identity
-from interlock_gateway import proof
-from interlock_proto import terms
+from interlock_gateway import keys, proof
 from interlock_proto.v1 import admission_pb2
 from interlock_proto.v1.admission_pb2_grpc import AdmissionServiceStub
 from interlock_server import authority
 from support.fabrics import racks
 from support.postgres import free_port
 from support.server import ADMIN_TOKEN
-from support.streams import Stream
+from support.streams import Stream, as_host
 
 NO_PROXY = ("grpc.enable_http_proxy", 0)
 
 
 def bearer(token):
     return [("authorization", f"Bearer {token}")]
-
-
-def as_host(address, root, key=None, certificate=None):
-    options = [NO_PROXY, ("grpc.ssl_target_name_override", terms.SERVER_NAME)]
-    return grpc.secure_channel(
-        address, grpc.ssl_channel_credentials(root, key, certificate), options
-    )
 
 
 def test_a_host_enrols_in_one_command_and_speaks_only_for_itself(
@@ -56,12 +48,12 @@ def test_a_host_enrols_in_one_command_and_speaks_only_for_itself(
             "the certificate is for the host 'a1', not 'a2'",
         )
 
-    key, elsewhere = authority.new_key(), authority.Authority(authority.new_authority())
-    foreign = elsewhere.for_host("a1", authority.signing_request(key), 60).certificate.encode()
+    key, elsewhere = keys.new_key(), authority.Authority(authority.new_authority())
+    foreign = elsewhere.for_host("a1", keys.signing_request(key), 60).certificate.encode()
     for channel in (
         connect(server.grpc),
         as_host(server.grpc, own.authority),
-        as_host(server.grpc, own.authority, authority.key_pem(key), foreign),
+        as_host(server.grpc, own.authority, keys.key_pem(key), foreign),
     ):
         with channel:
             assert Stream(channel, "a1").ending()[0] == "UNAVAILABLE"
@@ -85,9 +77,9 @@ def test_on_loopback_without_tls_an_agent_needs_a_token_that_could_enrol_it(serv
 
 
 def test_any_host_name_survives_its_certificate():
-    own, request = authority.Authority(authority.new_authority()), authority.new_key()
+    own, request = authority.Authority(authority.new_authority()), keys.new_key()
     name = "gpu 01%2F,é" + "x" * 200
-    identity = own.for_host(name, authority.signing_request(request), 60)
+    identity = own.for_host(name, keys.signing_request(request), 60)
     certificate = x509.load_pem_x509_certificate(identity.certificate.encode())
     (names,) = (one.value for one in certificate.extensions if one.oid._name == "subjectAltName")
     assert proof.host_named(one.value.encode() for one in names) == name

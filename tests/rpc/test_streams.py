@@ -9,14 +9,7 @@ from interlock_proto.v1 import agent_pb2 as wire
 from support.fabrics import racks, without_hosts
 from support.postgres import Postgres
 from support.server import eventually
-from support.streams import Stream
-
-
-def two_jobs(server):
-    server.tenant("a", priority=6)
-    server.tenant("b")
-    server.submit("high", 16, hosts=["a1", "b1"], gbps=40)
-    server.submit("low", 16, hosts=["a2", "b2"], gbps=40, tenant="b")
+from support.streams import Stream, two_jobs
 
 
 def get(server, path):

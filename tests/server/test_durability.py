@@ -110,6 +110,7 @@ def test_the_stored_fabric_wins_unless_the_file_has_changed(serve):
     assert server.http.get("/v1/events?job=job").json()["items"][-1]["kind"] == "job.hosts_removed"
 
 
+@pytest.mark.parametrize("db", ["sqlite"], indirect=True)  # on Postgres the second stands by
 def test_a_server_that_has_been_taken_over_commits_nothing(serve, new_server, db):
     old = serve(racks(1))
     new = new_server(db, racks(1)).start()

@@ -5,11 +5,26 @@ import time
 
 import grpc
 
+from interlock_proto import terms
 from interlock_proto.v1 import agent_pb2 as wire
 
 
 def plain_channel(address):
     return grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
+
+
+def as_host(address, root, key=None, certificate=None):
+    options = [("grpc.enable_http_proxy", 0), ("grpc.ssl_target_name_override", terms.SERVER_NAME)]
+    return grpc.secure_channel(
+        address, grpc.ssl_channel_credentials(root, key, certificate), options
+    )
+
+
+def two_jobs(server):
+    server.tenant("a", priority=6)
+    server.tenant("b")
+    server.submit("high", 16, hosts=["a1", "b1"], gbps=40)
+    server.submit("low", 16, hosts=["a2", "b2"], gbps=40, tenant="b")
 
 
 class Stream:

@@ -20,6 +20,7 @@ _LET_LEADER_RETURN_S = (
     1.5  # after an outage, in which its lease ran out through no fault of its own
 )
 _HUNG_AFTER_S = 15.0  # of an event loop that does not turn, though this thread still could renew
+_ABSTAIN_S = 1.0  # in which a standby looks several times
 _BEAT_S = 0.1
 _STALL_S = 1.0
 _CONFIRM_WITHIN_S = 2.0
@@ -72,7 +73,7 @@ class LeaseElection(Election):
         self._hurry = threading.Event()
         self._answered = asyncio.Event()
         self._beat_at = time.monotonic()
-        self._asked_at = self._tried_at = self._stalled_at = self._abstain_until = -math.inf
+        self._asked_at = self._tried_at = self._stalled_at = self._stood_down_at = -math.inf
         self._stopped = False
 
     async def run(self) -> None:
@@ -94,7 +95,7 @@ class LeaseElection(Election):
             await self._ask_now()
 
     async def stand_down(self) -> None:
-        self._abstain_until = time.monotonic() + self._length_s
+        self._stood_down_at = time.monotonic()
         self.set_holder(None)
         await self._ask_now()
 
@@ -122,7 +123,7 @@ class LeaseElection(Election):
         if isinstance(answer, StoreError):
             if self.database_answers:
                 log.warning("cannot tell who leads: %s", answer)
-        elif answer != self.own or asked_at > self._abstain_until:
+        elif answer != self.own or asked_at > self._stood_down_at:
             self._asked_at = asked_at
             self.set_holder(answer)
         self.database_answers = not isinstance(answer, StoreError)
@@ -156,7 +157,7 @@ class LeaseElection(Election):
 
     def _ask(self, held: bool, may_take: bool) -> Holder | None:
         now = time.monotonic()
-        if now < self._abstain_until or now > self._beat_at + _HUNG_AFTER_S:
+        if now < self._stood_down_at + _ABSTAIN_S or now > self._beat_at + _HUNG_AFTER_S:
             if held:
                 self._row.release()
             return self._row.holder()

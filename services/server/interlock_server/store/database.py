@@ -17,7 +17,14 @@ from interlock_admission.tenants import Tenant
 from interlock_control.events import Event
 from interlock_control.records import Changes, Identity
 from interlock_server.store import rows, schema
-from interlock_server.store.engine import Deposed, StoreError, create_engine, describe, failures_of
+from interlock_server.store.engine import (
+    Deposed,
+    StoreError,
+    create_engine,
+    create_private,
+    describe,
+    failures_of,
+)
 from interlock_server.store.thread import SqlThread
 from interlock_topology.holds import Hold
 
@@ -68,6 +75,8 @@ class Store:
         self.epoch = 0
 
     async def migrate(self) -> None:
+        if not self.is_shared:
+            create_private(self._engine)
         await self._run(_migrate, patient=True)
 
     async def authority(self, offered_pem: str) -> str:

@@ -1,8 +1,9 @@
 """Connecting to SQLite or Postgres, so that commits are durable and nothing hangs for ever."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import sqlalchemy as sa
@@ -47,6 +48,12 @@ def create_engine(location: str) -> sa.Engine:
     else:
         raise StoreError(_EXPECTED)
     return engine
+
+
+def create_private(engine: sa.Engine) -> None:
+    """A new SQLite file is for its owner alone, as it will hold the authority's key."""
+    with suppress(OSError):  # connecting names the cause
+        os.close(os.open(engine.url.database or "", os.O_CREAT | os.O_EXCL, 0o600))
 
 
 def describe(engine: sa.Engine) -> str:
