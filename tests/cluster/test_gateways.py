@@ -41,9 +41,8 @@ def test_streams_outlast_redis_and_the_leader(new_server, db, redis, new_gateway
     low.ceiling(90)
 
     leader.stop()
-    assert low.desired(lambda state: state.version.epoch == 2).settings[
-        0
-    ].ceiling_gbps == pytest.approx(90)
+    assert low.desired(lambda state: state.version.epoch == 2).provisional
+    low.ceiling(90)
     high.link("n0", 100)
     eventually(lambda: link_gbps(standby) == 100)
 

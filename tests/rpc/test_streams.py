@@ -102,8 +102,7 @@ def test_a_job_says_honestly_how_it_is_held(serve, connect):
         first.report(
             full=True, strays=[stray], nics=[{"nic": "n1", "sent": {"mean_gbps": mean_gbps}}]
         )
-        next(m for m in first.call if m.HasField("heartbeat"))
-        assert server.http.get("/v1/hosts/a2/agent").status_code == 200
+        eventually(lambda: get(server, "hosts/a2/agent")["nics"][1]["sent"])
     eventually(lambda: get(server, "hosts/a2/agent")["nics"][1]["sent"]["mean_gbps"] == 7)
     (bypass,) = eventually(lambda: events(server, "lane.bypassed"))
     assert bypass["cause"].startswith("30 Gbit/s leaves n1 in priority 2")

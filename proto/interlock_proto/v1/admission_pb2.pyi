@@ -573,7 +573,9 @@ class Throttle(_message.Message):
     LINKS_FIELD_NUMBER: _builtins.int
     GAVE_WAY_TO_FIELD_NUMBER: _builtins.int
     code: _builtins.str
-    """"brownout", or "broken" when a NIC or cut that it needs is down."""
+    """"brownout"; "broken" when a NIC or cut that it needs is down; or "frozen" when only a freeze
+    of the loop holds it down.
+    """
     message: _builtins.str
     assured_gbps: _builtins.float
     """What it gets, per GPU, when every job is busy."""

@@ -166,7 +166,9 @@ Global___Register: _TypeAlias = Register  # noqa: Y015
 
 @_typing.final
 class Heartbeat(_message.Message):
-    """Answers each full report, so that the agent can tell a quiet server from one that hangs."""
+    """Answers a full report if nothing has been sent for over 11 s, so that the agent can tell a quiet
+    server from one that hangs.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -15,6 +15,7 @@ from interlock_proto.v1 import agent_pb2 as wire
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
+_QUIET_S = terms.FULL_REPORT_EVERY_S + 1
 _HEARTBEAT = wire.ConnectResponse(heartbeat=wire.Heartbeat()).SerializeToString()
 
 
@@ -27,6 +28,7 @@ class Stream:
         self._push: bytes | None = None
         self._due = asyncio.Event()
         self._read_by = self._written_by = math.inf
+        self._written_at = time.monotonic()
 
     def push(self, response: bytes) -> None:
         """Desired state is whole, so it replaces any that is still unsent."""
@@ -34,7 +36,9 @@ class Stream:
         self._due.set()
 
     def beat(self) -> None:
-        self._due.set()
+        """Only now and then: answering every report would double the cost of an idle stream."""
+        if time.monotonic() > self._written_at + _QUIET_S:
+            self._due.set()
 
     def end(self, why: Exception) -> None:
         if not self.ended.done():
@@ -68,6 +72,7 @@ class Stream:
             if self._push:
                 self._inbox.expect_answer()
             data, self._push = self._push or _HEARTBEAT, None
-            self._written_by = time.monotonic() + terms.SILENCE_S
+            self._written_at = time.monotonic()
+            self._written_by = self._written_at + terms.SILENCE_S
             await self._context.write(data)
             self._written_by = math.inf
