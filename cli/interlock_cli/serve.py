@@ -14,16 +14,25 @@ from interlock_cli.options import Function, duration
 from interlock_cli.output import refusing
 from interlock_gateway.listening import Address, CannotStart
 from interlock_server import serve as server
+from interlock_server.limits import Limits
 from interlock_server.settings import Settings
 from interlock_topology.formats import Assumptions
 
 _FILE = click.Path(path_type=Path)
+_USUAL = Limits()
 
 
 def _time_option(flag: str, default: str | None, text: str) -> Callable[[Function], Function]:
     return click.option(
         flag, type=duration, metavar="TIME", default=default, show_default=True, help=text
     )
+
+
+def _limit_option(
+    flag: str, default: int | None, least: int, text: str
+) -> Callable[[Function], Function]:
+    kind = click.IntRange(least, 10**9)
+    return click.option(flag, type=kind, metavar="N", default=default, show_default=True, help=text)
 
 
 @configurable
@@ -50,7 +59,18 @@ def _time_option(flag: str, default: str | None, text: str) -> Callable[[Functio
 @_time_option("--identity-life", "90d", "Of a host's certificate. It is renewed at half that.")
 @_time_option("--keep-jobs", None, "Remove a job this long after its release. By default never.")
 @_time_option("--keep-events", None, "Remove an event once it is this old. By default never.")
+@_limit_option("--rate-limit", _USUAL.rate, 0, "A caller's requests a second. 0 is no limit.")
+@_limit_option("--rate-burst", _USUAL.burst, 1, "The requests that a caller may save up.")
+@_limit_option("--max-in-flight", _USUAL.in_flight, 0, "A caller's open requests. 0 is no limit.")
+@_limit_option("--max-waiting-jobs", 0, 0, "A tenant's jobs in the queue. 0 is no limit.")
+@_limit_option("--max-connections", None, 2, "To --http. By default a quarter of the open files.")
 @click.option("--no-auth", is_flag=True, help="No tokens. On loopback addresses only.")
+@click.option(
+    "--allow-host",
+    metavar="NAME",
+    multiple=True,
+    help="With --no-auth, a name besides localhost that browsers may use. May be repeated.",
+)
 @click.option("--tls-cert", type=_FILE, help="PEM. Needed for any address but loopback.")
 @click.option("--tls-key", type=_FILE, help="PEM.")
 @log_options
@@ -68,7 +88,13 @@ def serve(
     identity_life: float,
     keep_jobs: float | None,
     keep_events: float | None,
+    rate_limit: int,
+    rate_burst: int,
+    max_in_flight: int,
+    max_waiting_jobs: int,
+    max_connections: int | None,
     no_auth: bool,
+    allow_host: tuple[str, ...],
     tls_cert: Path | None,
     tls_key: Path | None,
     patience: float,
@@ -93,7 +119,10 @@ def serve(
             identity_life_s=identity_life,
             keep_jobs_s=keep_jobs,
             keep_events_s=keep_events,
+            limits=Limits(rate_limit, rate_burst, max_in_flight, max_waiting_jobs),
+            max_connections=max_connections,
             no_auth=no_auth,
+            allowed_hosts=allow_host,
             admin_token=os.environ.get("INTERLOCK_ADMIN_TOKEN", "").strip() or None,
             tls_cert=tls_cert,
             tls_key=tls_key,

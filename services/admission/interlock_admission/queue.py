@@ -3,6 +3,7 @@
 import heapq
 import math
 from bisect import bisect_left, insort
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
@@ -65,6 +66,8 @@ class Queue:
         self._lines: dict[Line, list[Waiter]] = {}
         self._protection = _Protection()
         self.reasons: dict[Line, Reason] = {}
+        self.waiting: Counter[str] = Counter()
+        """Jobs, by tenant."""
         self.review_at = math.inf
         """When the passing of time alone may next change an answer."""
 
@@ -74,11 +77,13 @@ class Queue:
 
     def add(self, waiter: Waiter) -> None:
         insort(self._lines.setdefault(waiter.line, []), waiter, key=_ARRIVAL)
+        self.waiting[waiter.line.tenant] += 1
         self.review_at = min(self.review_at, waiter.since + self._rules.patience_s)
 
     def remove(self, waiter: Waiter) -> None:
         line = self._lines[waiter.line]
         del line[bisect_left(line, waiter.sequence, key=_ARRIVAL)]
+        self.waiting[waiter.line.tenant] -= 1
         if not line:
             del self._lines[waiter.line]
             self.reasons.pop(waiter.line, None)

@@ -1,6 +1,7 @@
 """Everything that can be asked of the state, and the ways in which it may say no."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -22,6 +23,8 @@ class Why(StrEnum):
     HOSTS_BUSY = "hosts_busy"
     LAST_ADMIN = "last_admin"
     NO_ROOM = "no_room"
+    QUEUE_FULL = "queue_full"
+    RATE_LIMITED = "rate_limited"
 
 
 class Refusal(Exception):
@@ -38,14 +41,22 @@ class Command:
     actor: str = SYSTEM
 
 
+@dataclass(frozen=True, kw_only=True)
+class Metered(Command):
+    meter: Callable[[], AbstractContextManager[None]] = nullcontext
+    """Goes round the search for hosts, which may be long. It may raise a Refusal first."""
+
+
 @dataclass(frozen=True)
-class Submit(Command):
+class Submit(Metered):
     request: Request
     dry_run: bool = False
+    most_waiting: int = 0
+    """How many of its tenant's jobs may wait. 0 is any number."""
 
 
 @dataclass(frozen=True)
-class Renew(Command):
+class Renew(Metered):
     job: str
     candidates: frozenset[str] | None = None
     tenant: str | None = None

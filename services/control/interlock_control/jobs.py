@@ -11,7 +11,7 @@ from interlock_control.events import Kind
 from interlock_control.records import Changes, Job, JobState, Records, Request
 from interlock_control.scheduling import admit, renewed, with_offer
 from interlock_control.state import Edit, State
-from interlock_topology.names import quoted
+from interlock_topology.names import counted, quoted
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,10 +32,16 @@ def submit(edit: Edit, command: Submit) -> Decision:
         return Decision(known, state.queue.reasons.get(known.waiter.line) if waiting else None)
     _check_tenant(state, request)
     job = Job(request, state.next_sequence, JobState.QUEUED, edit.now)
-    verdict = _judge(state, job, edit.now)
+    with command.meter():
+        verdict = _judge(state, job, edit.now)
 
     if isinstance(verdict, Reason) and not request.queue:
         return Decision(replace(job, state=JobState.DEFERRED), verdict)
+    if isinstance(verdict, Reason) and 0 < command.most_waiting <= state.queue.waiting[job.tenant]:
+        message = (
+            f"tenant {job.tenant} may have only {counted(command.most_waiting, 'job')} waiting"
+        )
+        raise Refusal(Why.QUEUE_FULL, f"{message}, and this one would: {verdict.summary}")
     if command.dry_run and isinstance(verdict, Reason):
         return Decision(job, verdict)
     if command.dry_run and isinstance(verdict, Offer):
@@ -57,7 +63,8 @@ def renew(edit: Edit, command: Renew) -> None:
     if job.state is JobState.RELEASED:
         raise Refusal(Why.WRONG_STATE, f"job {job.id} was released: {job.release_cause}")
     if command.candidates not in (None, job.waiter.line.demand.candidates):
-        job = _replace_candidates(edit, job, replace(job, candidates=command.candidates))
+        with command.meter():
+            job = _replace_candidates(edit, job, replace(job, candidates=command.candidates))
     if job.request.lease_s:
         edit.write_job(renewed(job, edit.now))
 

@@ -15,6 +15,7 @@ from interlock_server.cluster.replica import Replica
 from interlock_server.service import Service
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+_LIMITS = ("rate", "in_flight", "strangers", "connections", "head", "deadline")
 
 
 class Metrics(Collector):
@@ -30,6 +31,10 @@ class Metrics(Collector):
             ["method", "route", "status"],
             registry=registry,
         )
+        text = "Requests and connections that were refused or ended for a limit."
+        self._limited = Counter("interlock_limited", text, ["limit"], registry=registry)
+        for limit in _LIMITS:
+            self._limited.labels(limit)
         text = "The loop's events that found no room while the database was away."
         self._dropped = Counter("interlock_events_dropped", text, registry=registry)
         self._tick, self._lateness, self._commit = (
@@ -42,6 +47,9 @@ class Metrics(Collector):
         )
         replica.on_term = self._measure
 
+    def count_limited(self, limit: str) -> None:
+        self._limited.labels(limit).inc()
+
     def collect(self) -> Iterator[Metric]:
         replica = self._replica
         for name, text, value in (
@@ -53,6 +61,7 @@ class Metrics(Collector):
             yield from self._of_term(replica.service)
 
     def _measure(self, service: Service) -> None:
+        service.limiter.on_refusal = self.count_limited
         service.leader.on_commit = self._commit.observe
         service.loop.on_tick, service.loop.on_drop = self._on_tick, self._dropped.inc
 

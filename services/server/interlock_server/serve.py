@@ -21,9 +21,11 @@ from interlock_server.cluster.election import Election, LeaseElection
 from interlock_server.cluster.forwarding import Front
 from interlock_server.cluster.peer_service import PeerService
 from interlock_server.cluster.replica import Replica
+from interlock_server.connections import Pool
 from interlock_server.leader import Unavailable
 from interlock_server.metrics import Metrics
 from interlock_server.rest.app import create_app
+from interlock_server.rest.porch import Porch
 from interlock_server.rpc.routing import admission_handler
 from interlock_server.rpc.server import STOP_GRACE_S, RpcServer
 from interlock_server.settings import Settings
@@ -65,7 +67,8 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
         gateway, tls = Gateway(str(http.for_others()), identify), peer.PeerTls(authority)
         peers = listening.new_server(peer.MAX_MESSAGE_BYTES) if store.is_shared else None
         replica = Replica(settings, store, authority, _election(settings, peers, tls), tls, gateway)
-        front = Front(create_app(Metrics(replica, gateway)), replica)
+        metrics = Metrics(replica, gateway)
+        front = Front(create_app(metrics), replica)
         chores = [gateway.sweep_forever]
         if site:
             chores.append(site.follow_forever)
@@ -86,7 +89,8 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
             stack.push_async_callback(peers.stop, STOP_GRACE_S)
         gpus, scheme = f"{fabric.topology.gpus.sum():,}", "https" if site else "http"
         log.info("serving %s GPUs at %s://%s, from %s", gpus, scheme, http, store.location)
-        web = WebServer(front, site)
+        pool = Pool(settings.most_connections(), metrics.count_limited)
+        web = WebServer(Porch(front, replica, metrics.count_limited), site, pool)
         await until_one_ends(_until_signal(replica, web, listener), *(one() for one in chores))
 
 

@@ -7,6 +7,7 @@ from interlock_server.agents.loop import Loop
 from interlock_server.agents.reception import Reception
 from interlock_server.authority import Authority
 from interlock_server.leader import Leader
+from interlock_server.limits import Limiter
 from interlock_server.settings import Settings
 
 
@@ -17,5 +18,6 @@ class Service:
     reception: Reception
     authority: Authority
     settings: Settings
+    limiter: Limiter
     hand_over: Callable[[], None]
     """Ends the term soon, and leaves the next to another replica."""

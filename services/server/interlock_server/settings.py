@@ -1,14 +1,17 @@
 """How a server is started, and the combinations that it refuses."""
 
+import resource
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from interlock_admission.queue import QueueRules
 from interlock_gateway.listening import Address, CannotStart
+from interlock_server.limits import Limits
 from interlock_topology.formats import Assumptions
 
 _SHORTEST_LEASE_S, _LONGEST_LEASE_S = 1, 3600
 _SHORTEST_IDENTITY_S, _LONGEST_IDENTITY_S = 10, 10 * 365 * 86_400
+_MOST_CONNECTIONS = 16_384
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,15 @@ class Settings:
     identity_life_s: float = 90 * 86_400
     keep_jobs_s: float | None = None
     keep_events_s: float | None = None
+    limits: Limits = field(default_factory=Limits)
+    max_connections: int | None = None
+    allowed_hosts: tuple[str, ...] = ()
+
+    def most_connections(self) -> int:
+        """By default HTTP leaves three quarters of the open files to agents and the database."""
+        files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        usual = _MOST_CONNECTIONS if files == resource.RLIM_INFINITY else files // 4
+        return self.max_connections or min(usual, _MOST_CONNECTIONS)
 
     def agents_need_tls(self) -> bool:
         """It uses the cluster's own authority, and so does not depend on --tls-cert."""

@@ -13,6 +13,7 @@ from interlock_server.agents.loop import Loop
 from interlock_server.agents.reception import Reception
 from interlock_server.authority import Authority
 from interlock_server.leader import Leader, Unavailable
+from interlock_server.limits import Limiter
 from interlock_server.retention import prune_forever
 from interlock_server.service import Service
 from interlock_server.settings import Settings
@@ -30,7 +31,8 @@ class Term:
         loop = Loop(leader)
         self._credentials = Credentials(leader, loop, authority, settings)
         reception = Reception(leader, loop, self._credentials)
-        self.service = Service(leader, loop, reception, authority, settings, hand_over)
+        limiter = Limiter(settings.limits, leader.now)
+        self.service = Service(leader, loop, reception, authority, settings, limiter, hand_over)
 
     @asynccontextmanager
     async def held(

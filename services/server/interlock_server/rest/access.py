@@ -1,6 +1,7 @@
 """Who is calling, and what each role may do. Every route and gRPC call takes one of these."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Annotated, Self
 
@@ -11,6 +12,8 @@ from interlock_gateway.proof import bearer_secret, token_digest
 from interlock_server.agents.bus import GATEWAYS
 from interlock_server.agents.loop import Loop
 from interlock_server.leader import Leader
+from interlock_server.limits import Visit
+from interlock_server.metering import in_leader
 from interlock_server.rest.problems import Problem
 from interlock_server.service import Service
 
@@ -29,6 +32,7 @@ class Caller:
     """The one tenant whose things it sees. None sees all."""
     token_id: str | None
     """None on a server without tokens."""
+    visit: Visit
 
     @property
     def leader(self) -> Leader:
@@ -41,6 +45,9 @@ class Caller:
     @property
     def actor(self) -> str:
         return f"{self.role}:{self.token_id or 'no-auth'}"
+
+    def meter(self) -> AbstractContextManager[None]:
+        return in_leader(self.visit)
 
     def sees(self, tenant: str) -> bool:
         return self.tenant in (None, tenant)
@@ -61,9 +68,16 @@ class Caller:
         return self.token_id is not None and (token is None or token.has_expired(self.leader.now()))
 
 
-def authenticate(service: Service, authorization: str) -> Caller:
+def admit(service: Service, authorization: str) -> Caller:
+    """Raises Problem or OverLimit. The caller's visit must be ended."""
+    who = authenticate(service, authorization)
+    return Caller(service, *who, service.limiter.admit(*who))
+
+
+def authenticate(service: Service, authorization: str) -> tuple[Role, str | None, str | None]:
+    """The token's role, tenant and id."""
     if service.settings.no_auth:
-        return Caller(service, Role.ADMIN, None, None)
+        return Role.ADMIN, None, None
     if (secret := bearer_secret(authorization)) is None:
         detail = "send a token as 'Authorization: Bearer'"
     elif (token := service.leader.view.token(token_digest(secret))) is None:
@@ -71,7 +85,7 @@ def authenticate(service: Service, authorization: str) -> Caller:
     elif token.has_expired(service.leader.now()):
         detail = "the token has expired"
     else:
-        return Caller(service, token.role, token.tenant, token.id)
+        return token.role, token.tenant, token.id
     raise Problem(401, "unauthenticated", detail, {"WWW-Authenticate": "Bearer"})
 
 

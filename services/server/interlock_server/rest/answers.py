@@ -11,6 +11,7 @@ from interlock_control.loop.sharing import Throttle
 from interlock_control.records import Job, JobState, Token
 from interlock_server.agents.roster import Enforcement
 from interlock_server.rest.access import Caller
+from interlock_server.rest.masking import masked
 from interlock_server.view import View
 from interlock_topology.fabric import Host
 from interlock_topology.names import some
@@ -129,7 +130,12 @@ def host(caller: Caller, name: str) -> api.Host:
             if index is not None
         },
         schedulable=index is not None and not holds,
-        holds=[api.Hold(**asdict(hold)) for hold in holds],
+        holds=[
+            api.Hold(
+                owner=masked(caller, hold.owner), cause=masked(caller, hold.cause), since=hold.since
+            )
+            for hold in holds
+        ],
         agent_connected=name in caller.loop.roster.agents,
         enrolled_until=identity.expires_at if identity else None,
     )

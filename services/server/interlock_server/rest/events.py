@@ -1,5 +1,6 @@
 """/v1/events: the audit trail, by cursor or as a stream."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from typing import Annotated
 
@@ -7,6 +8,7 @@ from fastapi import APIRouter, Header, Query
 from fastapi.responses import StreamingResponse
 
 from interlock import api
+from interlock_server.metering import metered
 from interlock_server.rest import answers
 from interlock_server.rest.access import Caller, Reader
 from interlock_server.rest.parameters import Limit, Wait
@@ -17,6 +19,7 @@ router = APIRouter(tags=["events"])
 
 _KEEP_ALIVE_S = 15.0
 _STREAM_PAGE = 500
+_MOST_FOR_A_QUERY_S = 0.25  # the rest may be a wait for the database, which is not its doing
 _LAST_SEQUENCE = 2**63 - 1
 
 After = Annotated[int, Query(ge=0, le=_LAST_SEQUENCE, description="A sequence number.")]
@@ -67,12 +70,14 @@ async def _stream(
 ) -> AsyncIterator[str]:
     while not caller.leader.watch.closed and not caller.is_revoked():
         try:
-            page = await _next_page(caller, after, tenant, job, _STREAM_PAGE, _KEEP_ALIVE_S)
+            reading = _next_page(caller, after, tenant, job, _STREAM_PAGE, _KEEP_ALIVE_S)
+            page = await metered(reading, caller.visit.charge_time)
         except StoreError:
             return
         after = page.next_after
         events = (f"id: {item.sequence}\ndata: {item.model_dump_json()}\n\n" for item in page.items)
         yield "".join(events) or ": still here\n\n"
+        await asyncio.sleep(caller.visit.pause_s())
 
 
 async def _next_page(
@@ -85,7 +90,9 @@ async def _next_page(
         after = max(after, leader.view.pruned_through)
         until, recent = leader.view.last_event, leader.view.recent_events(after)
         if recent is None:
+            began = leader.now()  # commits share the thread that runs this
             found = await leader.store.events(after, until, limit, tenant, subject)
+            caller.visit.charge_time(min(leader.now() - began, _MOST_FOR_A_QUERY_S))
         else:
             found = [
                 (sequence, event)

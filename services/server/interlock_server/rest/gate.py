@@ -1,33 +1,51 @@
-"""What happens before a route sees a request: the token is checked, and then the body's limits."""
+"""What happens before a route sees a request: its token is checked, and then the limits."""
 
-from urllib.parse import urlencode, urlsplit
+import asyncio
+from urllib.parse import urlencode
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from interlock_server.limits import OverLimit, Visit
+from interlock_server.metering import metered
 from interlock_server.metrics import Metrics
-from interlock_server.rest.access import authenticate, forbidden
-from interlock_server.rest.problems import Problem, too_large
+from interlock_server.rest.access import admit
+from interlock_server.rest.browsers import refuse_other_sites
+from interlock_server.rest.problems import Problem, as_problem, too_large
 from interlock_server.service import Service
 from interlock_topology.errors import InputError
 from interlock_topology.formats.documents import load_json
 
 MAX_BODY_BYTES = 4 * 2**20
 MAX_BODY_CONTAINERS = 1_024
+BODY_WITHIN_S = 20.0
+SLOWEST_BYTES_PER_S = 16 * 1024
+"""Each of these that arrives earns the body another second."""
 
 _READS_ITS_OWN_BODY = "/v1/fabric"
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
 
-async def read_body(request: Request, limit: int) -> bytes:
+async def read_body(request: Request, limit: int, within_s: float = BODY_WITHIN_S) -> bytes:
     declared = request.headers.get("content-length", "")
     if declared.isdigit() and int(declared) > limit:
         raise too_large(limit)
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise too_large(limit)
+    visit: Visit = request.state.caller.visit
+    body, due_at = bytearray(), asyncio.get_running_loop().time() + within_s
+    try:
+        async with asyncio.timeout_at(due_at) as deadline:
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > limit:
+                    raise too_large(limit)
+                deadline.reschedule(due_at + len(body) / SLOWEST_BYTES_PER_S)
+    except TimeoutError:
+        raise Problem(
+            408, "too_slow", "the body came too slowly", {"Connection": "close"}
+        ) from None
+    finally:
+        visit.charge_bytes(len(body))
+    visit.confirm()
     return bytes(body)
 
 
@@ -47,19 +65,30 @@ class Gate:
                 self._metrics.requests.labels(method, route, message["status"]).inc()
             await send(message)
 
-        try:
-            receive = await self._admit(Request(scope, receive))
-        except ClientDisconnect:
-            return None
-        except Problem as problem:
-            return await problem.response()(scope, receive, counting)
-        return await self._app(scope, receive, counting)
-
-    async def _admit(self, request: Request) -> Receive:
+        request = Request(scope, receive)
         service: Service = request.state.service
-        request.state.caller = authenticate(service, request.headers.get("authorization", ""))
-        if service.settings.no_auth:
-            _refuse_other_sites(request)
+        try:
+            if service.settings.no_auth:
+                refuse_other_sites(request.headers)
+            caller = request.state.caller = admit(service, request.headers.get("authorization", ""))
+            try:
+                await metered(self._pass(request, caller.visit, counting), caller.visit.charge_time)
+            finally:
+                caller.visit.end()
+        except ClientDisconnect:
+            pass
+        except (Problem, OverLimit) as refusal:
+            await as_problem(refusal).response()(scope, receive, counting)
+        return None
+
+    async def _pass(self, request: Request, visit: Visit, send: Send) -> None:
+        async def charging(message: Message) -> None:
+            visit.charge_bytes(len(message.get("body", b"")))
+            await send(message)
+
+        await self._app(request.scope, await self._checked(request), charging)
+
+    async def _checked(self, request: Request) -> Receive:
         scope = request.scope
         if scope["query_string"]:  # `?state=&tenant=` filters nothing
             given = [pair for pair in request.query_params.multi_items() if pair[1]]
@@ -77,17 +106,6 @@ class Gate:
             return unread.pop() if unread else await request.receive()
 
         return replay
-
-
-def _refuse_other_sites(request: Request) -> None:
-    """Without tokens, any page in a browser on this machine could otherwise send commands."""
-    if (origin := request.headers.get("origin")) is not None:
-        try:
-            own = urlsplit(origin).netloc == request.headers.get("host")
-        except ValueError:
-            own = False
-        if not own:
-            raise forbidden("a server without tokens takes no request from another site's page")
 
 
 def _checked_json(body: bytes) -> bytes:

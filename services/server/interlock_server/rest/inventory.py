@@ -19,7 +19,7 @@ from interlock_topology.formats.text import MAX_FILE_BYTES
 router = APIRouter(tags=["fabric"])
 
 _FILE = {"content": {"application/json": {"schema": {"type": "object"}}}}
-_one_upload_at_a_time = asyncio.Lock()
+_one_upload_at_a_time, _one_download_at_a_time = asyncio.Lock(), asyncio.Lock()
 
 
 @router.get("/v1/fabric", response_class=Response, responses={200: _FILE})
@@ -30,7 +30,9 @@ async def get_fabric(caller: Reader, request: Request) -> Response:
     if "gzip" in request.headers.get("accept-encoding", ""):
         headers["Content-Encoding"] = "gzip"
     else:
-        document = await asyncio.to_thread(gzip.decompress, document)
+        async with _one_download_at_a_time:  # so that each is paid for before the next is made
+            caller.visit.confirm()
+            document = await asyncio.to_thread(gzip.decompress, document)
     return Response(document, headers=headers, media_type="application/json")
 
 

@@ -33,7 +33,10 @@ async def submit_job(
     caller.require_tenant(request.tenant)
     if request.adopt and caller.role is Role.TENANT:
         raise forbidden("adopt: only schedulers and admins may")
-    decision = await caller.leader.execute(Submit(from_wire(request), dry_run, actor=caller.actor))
+    most_waiting = caller.service.settings.limits.waiting_jobs
+    decision = await caller.leader.execute(
+        Submit(from_wire(request), dry_run, most_waiting, actor=caller.actor, meter=caller.meter)
+    )
     assert decision is not None
     if not decision.created:
         response.status_code = 200
@@ -76,7 +79,9 @@ async def get_job(caller: Reader, job_id: str, wait: Wait = 0) -> api.Job:
 async def renew_job(caller: Submitter, job_id: str, patch: api.JobPatch | None = None) -> api.Job:
     """Renews the lease, and may replace a waiting job's candidates."""
     candidates = frozenset(patch.candidates) if patch and patch.candidates else None
-    await caller.leader.execute(Renew(job_id, candidates, caller.tenant, actor=caller.actor))
+    await caller.leader.execute(
+        Renew(job_id, candidates, caller.tenant, actor=caller.actor, meter=caller.meter)
+    )
     return _answer(caller, _find(caller, job_id))
 
 

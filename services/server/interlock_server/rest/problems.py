@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect
 from interlock import api
 from interlock_control.commands import Refusal, Why
 from interlock_server.leader import Unavailable
+from interlock_server.limits import OverLimit
 from interlock_server.store import StoreError
 from interlock_topology.names import quoted
 
@@ -24,6 +25,7 @@ _STATUS = {
     Why.HOSTS_BUSY: 409,
     Why.LAST_ADMIN: 409,
     Why.NO_ROOM: 409,
+    Why.QUEUE_FULL: 409,
     Why.INVALID: 422,
     Why.UNKNOWN_TENANT: 422,
     Why.UNSATISFIABLE: 422,
@@ -69,6 +71,9 @@ def as_problem(error: Exception) -> Problem:
     match error:
         case Problem():
             return error
+        case OverLimit(retry_after_s=wait_s):
+            detail = f"{error}; send the request again in {wait_s} s"
+            return Problem(429, error.why, detail, {"Retry-After": str(wait_s)})
         case Refusal(why=why, field=str(field)):
             return Problem(_STATUS[why], why, [api.FieldError(field=field, message=str(error))])
         case Refusal(why=why):
