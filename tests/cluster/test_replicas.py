@@ -186,6 +186,16 @@ def test_what_a_standby_is_started_with_counts_once(serve, new_server, db):
     assert standby.client("the-standbys-own-token").get("/v1/fabric").status_code == 401
 
 
+def test_a_standby_leaves_a_later_releases_schema_alone(new_server, db):
+    leader, standby = new_server(db).start(), new_server(db).start()
+    with psycopg.connect(db, autocommit=True) as connection:
+        connection.execute("UPDATE interlock_version SET version_num = '9999'")
+        leader.stop(signal.SIGTERM)
+        assert standby.process.wait(60) == 1
+        assert connection.execute("SELECT epoch FROM leader").fetchone() == (1,)
+    assert "9999, is from a later release" in standby.log()
+
+
 def test_only_a_replica_with_the_same_rules_may_speak_to_another(new_server, db, cli, tmp_path):
     address = f"127.0.0.1:{free_port()}"
     leader = new_server(db, None, "--peer", address).start()

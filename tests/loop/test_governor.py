@@ -329,6 +329,11 @@ def test_a_bonds_link_that_both_the_operator_and_the_agent_report_is_lost_once(o
     cluster.set_link("a1-twin", 0)
     assert cluster.rates("job") == [12.5], "and no ceiling falls on the way"
     assert cluster.events == []
+    for _ in ("as it was changed", "as it is loaded"):
+        planner = cluster.state.planner
+        links = [planner.topology.link_index[link] for link in ("a1:n0-leaf-a", "a1-twin")]
+        assert planner.capacity.link_gbps[links].tolist() == [100, 0], "and so for admission"
+        cluster.state.rebuild()
     cluster.report_link("a1", "n0", 40)
     assert cluster.rates("job") == [5]
     cluster.report_link("a1", "n0", 0)

@@ -1,8 +1,8 @@
 """Changes to the fabric: holds, link rates and a new topology."""
 
-import math
 from dataclasses import replace
 
+from interlock_control import link_rates
 from interlock_control.commands import (
     LiftHold,
     Observe,
@@ -100,15 +100,9 @@ def observe(edit: Edit, command: Observe) -> None:
 def _write_rates(edit: Edit, changes: Changes) -> None:
     edit.write(changes)
     planner, records = edit.state.planner, edit.state.records
-    rates = {}
-    for link_id in changes.link_gbps | changes.observed_gbps:
-        link = planner.topology.link_index[link_id]
-        rates[link] = min(
-            float(planner.topology.fabric.links.gbps[link]),
-            records.link_gbps.get(link_id, math.inf),
-            records.observed_gbps.get(link_id, math.inf),
-        )
-    planner.capacity.set_links(rates)
+    topology, changed = planner.topology, changes.link_gbps | changes.observed_gbps
+    rates = link_rates.rates_of(topology, changed, records.link_gbps, records.observed_gbps)
+    planner.capacity.set_links({topology.link_index[link]: gbps for link, gbps in rates.items()})
     edit.state.review_soon()
 
 

@@ -1,6 +1,5 @@
 """What is stored. Everything else, the ledger included, is derived from it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -206,11 +205,6 @@ class Records:
         _update(self.reservations, changes.reservations)
         _update(self.tokens, changes.tokens)
         _update(self.identities, changes.identities)
-
-
-def lower_of(first: Mapping[str, float], second: Mapping[str, float]) -> dict[str, float]:
-    """A link runs at the lower of the operator's word and its agent's."""
-    return {**first, **{link: min(gbps, first.get(link, gbps)) for link, gbps in second.items()}}
 
 
 _Value = TypeVar("_Value")

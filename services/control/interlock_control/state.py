@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from interlock_admission.planner import Planner
 from interlock_admission.queue import Queue, QueueRules
+from interlock_control import link_rates
 from interlock_control.events import Event, Kind
-from interlock_control.records import Changes, Job, JobState, Records, lower_of
+from interlock_control.records import Changes, Job, JobState, Records
 
 
 class State:
@@ -28,8 +29,8 @@ class State:
     def rebuild(self) -> None:
         """Derives the ledger and the queue from the records, as after a change of fabric."""
         records = self.records
-        link_gbps = lower_of(records.link_gbps, records.observed_gbps)
         topology = records.fabric.topology
+        link_gbps = link_rates.combined(topology, records.link_gbps, records.observed_gbps)
         self.planner = Planner(topology, link_gbps, records.holds, records.reservations)
         self.queue = Queue(self.planner, records.tenants, self.rules)
         claims = []

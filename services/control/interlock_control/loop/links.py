@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 from interlock_admission.ledger import TOLERANCE
 from interlock_brownout.recovery import Recovery
-from interlock_control.records import Records, lower_of
+from interlock_control import link_rates
+from interlock_control.records import Records
 from interlock_topology.capacity import Capacity
 
 
@@ -63,36 +64,14 @@ class LinkRates:
         return bool(believed)
 
     def _current(self) -> dict[str, float]:
-        seen = self._agents | self.unsaved
-        rates = lower_of(self._operators, seen)
-        for link_id in self._operators.keys() & seen.keys():
-            rates |= self._bond_rates(link_id, seen)
-        return rates
-
-    def _bond_rates(self, link_id: str, seen: Mapping[str, float]) -> dict[str, float]:
-        """What a bond's agent misses is first of all what the operator has taken from its links."""
-        nominal = self._bond(link_id)
-        allowed = {one: min(gbps, self._operators.get(one, gbps)) for one, gbps in nominal.items()}
-        if not nominal.keys() <= seen.keys() or not any(allowed.values()):
-            return {}
-        share = min(1.0, sum(seen[one] for one in nominal) / sum(allowed.values()))
-        return {one: share * gbps for one, gbps in allowed.items()}
-
-    def _bond(self, link_id: str) -> dict[str, float]:
-        """The nominal rates of the links that it is bonded with, and its own. Empty for no bond."""
-        topology, links = self._topology, self._topology.fabric.links
-        link = topology.link_index.get(link_id)
-        if link is None or (nic := int(topology.nics.of_link[link])) < 0:
-            return {}
-        members = topology.cuts.links(nic).tolist()
-        return {links.ids[n]: float(links.gbps[n]) for n in members} if len(members) > 1 else {}
+        return link_rates.combined(self._topology, self._operators, self._agents | self.unsaved)
 
     def _tell_recovery(self, rates: Mapping[str, float], now: float) -> None:
         for link_id, gbps in rates.items():
             if (link := self._topology.link_index.get(link_id)) is not None:
                 nominal = float(self._topology.fabric.links.gbps[link])
                 self._recovery.observe(link, nominal, min(gbps, nominal), now)
-                if bond := self._bond(link_id):
+                if len(bond := link_rates.bond(self._topology, link_id)) > 1:
                     total = sum(min(self._rates.get(one, bond[one]), bond[one]) for one in bond)
                     believed = self.capacity.cut_gbps[self._topology.nics.of_link[link]]
                     if total <= believed * (1 + TOLERANCE):  # no repair, only a shift within it

@@ -19,14 +19,14 @@ from interlock_gateway.tasks import until_one_ends
 from interlock_proto.internal.peer_pb2 import SupersedeRequest
 from interlock_server import fabrics
 from interlock_server.authority import Authority
-from interlock_server.cluster.election import Election, LeaseElection
+from interlock_server.cluster.election import Election
 from interlock_server.cluster.introduction import Introduction
 from interlock_server.cluster.peer import NotLeading, Peer, PeerTls
 from interlock_server.cluster.term import Term
 from interlock_server.leader import Status, Unavailable
 from interlock_server.service import Service
 from interlock_server.settings import Settings
-from interlock_server.store import Deposed, Store, StoreError
+from interlock_server.store import Deposed, LaterSchema, Store, StoreError
 from interlock_server.store.lease import Holder
 
 PATIENCE_S = 5.0
@@ -148,7 +148,8 @@ class Replica:
             except Deposed:
                 self.election.deposed()
             except (StoreError, Unavailable) as error:
-                if not isinstance(self.election, LeaseElection):
+                if isinstance(error, LaterSchema) or not self._store.is_shared:
+                    await self.election.stand_down()
                     raise
                 if str(error) != last_failure:
                     log.error("cannot begin to lead: %s", error)
@@ -160,7 +161,7 @@ class Replica:
         if self._retiring.is_set():
             await self.election.stand_down()
             log.info("no longer leading")
-        elif not isinstance(self.election, LeaseElection):
+        elif not self._store.is_shared:
             log.error("%s; this one will decide nothing more", _DEPOSED)
             self._gone = _DEPOSED
             self._gateway.close(_DEPOSED)
@@ -169,7 +170,7 @@ class Replica:
 
     async def _lead(self) -> None:
         term = Term(self.settings, self._authority, self._retiring.set)
-        holder = self.election.own.id if isinstance(self.election, LeaseElection) else None
+        holder = self.election.own.id if self._store.is_shared else None
         new_fabric = self._introduction.fabric if self._introduction else None
         async with term.held(holder, self._fabric, new_fabric):
             try:

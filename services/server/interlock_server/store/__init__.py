@@ -1,6 +1,6 @@
 """The database, which is the truth."""
 
 from interlock_server.store.database import Store, Stored
-from interlock_server.store.engine import Deposed, StoreError
+from interlock_server.store.engine import Deposed, LaterSchema, StoreError
 
-__all__ = ["Deposed", "Store", "StoreError", "Stored"]
+__all__ = ["Deposed", "LaterSchema", "Store", "StoreError", "Stored"]

@@ -255,6 +255,7 @@ def _migrate(db: sa.Connection) -> None:
 
 
 def _take_over(db: sa.Connection, holder: str | None) -> tuple[str, int]:
+    interlock_migrations.current_revision(db)  # it may have changed while this one stood by
     if holder is not None:
         if db.scalar(sa.select(schema.lease.c.holder)) != holder:
             raise Deposed

@@ -28,6 +28,10 @@ class StoreError(Exception):
     """The database failed. If it was during a commit, that may or may not have happened."""
 
 
+class LaterSchema(StoreError):
+    """A later release has migrated the database, so trying again is of no use."""
+
+
 class Deposed(Exception):
     """Another server has taken the database over."""
 
@@ -69,7 +73,8 @@ def failures_of(engine: sa.Engine) -> Iterator[None]:
     except (SQLAlchemyError, UnknownSchema) as error:
         cause = error.orig if isinstance(error, DBAPIError) else error
         first_line = str(cause).strip().partition("\n")[0]
-        raise StoreError(f"database {describe(engine)}: {first_line}") from None
+        kind = LaterSchema if isinstance(error, UnknownSchema) else StoreError
+        raise kind(f"database {describe(engine)}: {first_line}") from None
 
 
 def _prepare_postgres(connection: Any, _: object) -> None:
