@@ -1,10 +1,14 @@
 """Real gateways, between agents driven by hand and real servers, on a real Redis."""
 
+import asyncio
 import signal
+from contextlib import suppress
 
 import pytest
 
 from interlock_agent.identity import load_identity
+from interlock_gateway import bus, tasks
+from interlock_proto.internal.relay_pb2 import Envelope
 from interlock_proto.v1 import agent_pb2 as wire
 from support.fabrics import racks
 from support.server import ADMIN_TOKEN, eventually
@@ -114,6 +118,44 @@ def test_a_gateway_needs_its_token_and_shows_the_leader_who_calls(
         assert kept.ending() == ("UNAVAILABLE", "this server cannot reach a leader")
     assert server.http.get("/v1/links/a2:n0-leaf-a").json()["gbps"] == 100
     eventually(lambda: "the token is not known" in gateway.log())
+
+
+def test_a_task_that_uses_redis_can_always_be_cancelled(redis):
+    """Or a deposed leader's term would never end."""
+
+    async def publish_forever():
+        async with bus.subscribed(redis.url, "channel") as own:
+            while True:
+                await own.publish("channel", Envelope(), b"key")
+
+    async def scenario():
+        for delay_ms in range(30):
+            task = asyncio.create_task(publish_forever())
+            await asyncio.sleep(delay_ms / 1000)
+            task.cancel()
+            await asyncio.wait([task], timeout=10)
+            assert task.cancelled()
+
+    asyncio.run(scenario())
+
+
+def test_a_task_that_swallows_its_cancellation_gets_another(monkeypatch):
+    monkeypatch.setattr(tasks, "_CLEAR_UP_S", 0.01)
+    ended = []
+
+    async def stubborn():
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(600)
+        try:
+            await asyncio.sleep(600)
+        finally:
+            ended.append(True)
+
+    async def scenario():
+        await tasks.until_one_ends(stubborn(), asyncio.sleep(0.01))
+        assert ended
+
+    asyncio.run(scenario())
 
 
 @pytest.mark.parametrize(

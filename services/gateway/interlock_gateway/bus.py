@@ -60,10 +60,8 @@ class Bus:
 
     async def publish(self, channel: str, envelope: Envelope, key: bytes) -> None:
         data = envelope.SerializeToString()
-        try:
+        async with _promptly():
             listeners = await self._client.publish(channel, _signature(key, channel, data) + data)
-        except (redis.RedisError, OSError) as error:
-            raise Broken(f"Redis: {error}") from None
         if not listeners:
             raise Broken("the other end is not on Redis")
 
@@ -82,7 +80,8 @@ class Bus:
         heard_at = time.monotonic()
         while time.monotonic() < heard_at + SILENCE_S:
             if (message := await self._subscription.get_message(timeout=SILENCE_S / 4)) is None:
-                await self._subscription.ping()
+                async with _promptly():
+                    await self._subscription.ping()
             elif message["type"] == "message":
                 return bytes(message["data"])
             else:
@@ -96,16 +95,26 @@ async def subscribed(url: str, channel: str) -> AsyncIterator[Bus]:
     client = redis.Redis.from_url(
         url,
         retry=Retry(NoBackoff(), 0),  # a silent reconnection would hide what was lost
-        socket_timeout=_TIMEOUT_S,
+        socket_timeout=None,  # with one it uses `wait_for`, which can swallow a cancellation
         socket_connect_timeout=_TIMEOUT_S,
     )
     try:
         async with client, client.pubsub() as subscription:
-            await subscription.subscribe(channel)
-            await subscription.get_message(timeout=_TIMEOUT_S)  # it is in force
+            async with _promptly():
+                await subscription.subscribe(channel)
+                await subscription.get_message(timeout=None)  # it is in force
             yield Bus(client, subscription, channel)
     except (redis.RedisError, OSError) as error:
         raise Broken(f"Redis: {error}") from None
+
+
+@asynccontextmanager
+async def _promptly() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(_TIMEOUT_S):
+            yield
+    except (redis.RedisError, OSError) as error:
+        raise Broken(f"Redis: {str(error) or 'no answer'}") from None
 
 
 def _signature(key: bytes, channel: str, data: bytes) -> bytes:

@@ -11,7 +11,7 @@ from typing import Any
 from interlock_gateway.bus import Bus, BusPipe, down_channel, subscribed, up_channel
 from interlock_gateway.endings import Broken
 from interlock_gateway.link import Pipe
-from interlock_gateway.tasks import until_one_ends
+from interlock_gateway.tasks import cancel_all, until_one_ends
 from interlock_proto.internal.relay_pb2 import Envelope
 
 _GRANT_WITHIN_S = 2.0
@@ -84,9 +84,7 @@ class Answerer:
                         sessions.add(task := asyncio.create_task(self._serve(pipe)))
                         task.add_done_callback(sessions.discard)
             finally:
-                for task in sessions:
-                    task.cancel()
-                await asyncio.gather(*sessions, return_exceptions=True)
+                await cancel_all(sessions)
                 self._pipes.clear()
 
     async def _take(self, bus: Bus, envelope: Envelope, key: bytes) -> BusPipe | None:

@@ -45,7 +45,8 @@ class Attachment:
             asked = self._asked[stream] = asyncio.get_running_loop().create_future()
             self._directive(stream).wants_telemetry = True
         with suppress(TimeoutError):
-            return await asyncio.wait_for(asyncio.shield(asked), _TELEMETRY_WITHIN_S)
+            async with asyncio.timeout(_TELEMETRY_WITHIN_S):
+                return await asyncio.shield(asked)
         self._asked.pop(stream, None)
         return None
 

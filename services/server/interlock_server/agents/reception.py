@@ -32,7 +32,8 @@ class Reception:
     async def serve(self, pipe: Pipe, kind: str) -> None:
         """One link, until it raises Broken."""
         try:
-            name = (await asyncio.wait_for(pipe.receive(), SILENCE_S)).name
+            async with asyncio.timeout(SILENCE_S):
+                name = (await pipe.receive()).name
         except TimeoutError:
             raise Broken("the gateway did not give its name") from None
         attachment = Attachment(pipe, name, kind, self._leader.now(), self._hear)

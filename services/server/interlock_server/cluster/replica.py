@@ -148,13 +148,13 @@ class Replica:
             except Deposed:
                 self.election.deposed()
             except (StoreError, Unavailable) as error:
+                await self.election.stand_down()  # another may do better
                 if isinstance(error, LaterSchema) or not self._store.is_shared:
-                    await self.election.stand_down()
                     raise
                 if str(error) != last_failure:
                     log.error("cannot begin to lead: %s", error)
                 last_failure = str(error)
-                await asyncio.sleep(_TRY_AGAIN_S)
+                continue
             await self._after_term()
 
     async def _after_term(self) -> None:
