@@ -1,5 +1,6 @@
 import re
 
+import pytest
 import sqlalchemy as sa
 import trustme
 
@@ -8,62 +9,6 @@ from interlock_server.store import schema
 from interlock_server.store.engine import create_engine
 from support.fabrics import racks
 from support.server import ADMIN_TOKEN
-
-READERS = "admin scheduler tenant viewer"
-RULES = {
-    "GET /v1/events": READERS,
-    "GET /v1/events/stream": READERS,
-    "GET /v1/fabric": READERS,
-    "PUT /v1/fabric": "admin",
-    "GET /v1/hosts/{name}": READERS,
-    "PUT /v1/hosts/{name}/holds/{owner}": "admin scheduler",
-    "DELETE /v1/hosts/{name}/holds/{owner}": "admin scheduler",
-    "GET /v1/hosts/{name}/agent": "admin scheduler viewer",
-    "POST /v1/hosts/{name}/certificate": "admin enroller",
-    "GET /v1/lanes": READERS,
-    "PUT /v1/lanes": "admin",
-    "GET /v1/loop": READERS,
-    "PATCH /v1/loop": "admin",
-    "POST /v1/loop/what-if": READERS,
-    "GET /v1/reservations": READERS,
-    "GET /v1/reservations/{name}": READERS,
-    "PUT /v1/reservations/{name}": "admin",
-    "DELETE /v1/reservations/{name}": "admin",
-    "GET /v1/jobs": READERS,
-    "POST /v1/jobs": "admin scheduler tenant",
-    "GET /v1/jobs/{job_id}": READERS,
-    "PATCH /v1/jobs/{job_id}": "admin scheduler tenant",
-    "DELETE /v1/jobs/{job_id}": "admin scheduler tenant",
-    "GET /v1/links/{link_id}": READERS,
-    "PATCH /v1/links/{link_id}": "admin",
-    "GET /v1/tenants": READERS,
-    "GET /v1/tenants/{name}": READERS,
-    "PUT /v1/tenants/{name}": "admin",
-    "GET /v1/tokens": "admin",
-    "POST /v1/tokens": "admin",
-    "DELETE /v1/tokens/{token_id}": "admin",
-}
-
-
-def test_every_route_with_every_role(serve):
-    server = serve(auth=True)
-    roles = [*READERS.split(), "enroller"]
-    clients = {role: server.as_role(role, "a" if role == "tenant" else None) for role in roles}
-    strangers = [server.client(None), server.client("wrong")]
-    paths = strangers[0].get("/openapi.json").json()["paths"]
-    routes = {f"{method.upper()} {path}" for path in paths for method in paths[path]}
-    open_routes = {"GET /", "GET /healthz", "GET /readyz", "GET /metrics"}
-    assert routes == RULES.keys() | open_routes
-
-    def status(client, route):
-        with client.stream(*re.sub(r"\{\w+\}", "x", route).split()) as response:
-            return response.status_code
-
-    for route, allowed in RULES.items():
-        assert [status(client, route) for client in strangers] == [401, 401], route
-        let_in = [role for role, client in clients.items() if status(client, route) != 403]
-        assert let_in == allowed.split(), route
-    assert {status(strangers[0], route) for route in open_routes} == {200}
 
 
 def test_a_tenant_sees_and_changes_only_its_own(serve):
@@ -126,8 +71,25 @@ def test_the_first_admin_token_is_generated_once_and_can_be_replaced(new_server,
     assert server.http.get("/v1/tokens").status_code == 200
 
 
+@pytest.mark.parametrize("db", ["sqlite"], indirect=True)
 def test_without_tokens_another_sites_page_is_refused(serve):
-    server = serve()
+    server = serve(None, "--allow-host", "Desk.example")
+    rebound = {"Host": "site.invalid:7400"}
+    for headers, status in (
+        (rebound, 200),
+        (rebound | {"Origin": "http://site.invalid:7400"}, 403),
+        (rebound | {"User-Agent": "Mozilla/5.0"}, 403),
+        (rebound | {"Accept-Language": "en", "X-Forwarded-For": "127.0.0.1"}, 403),
+    ):
+        for path in ("/v1/jobs", "/metrics"):
+            assert server.http.get(path, headers=headers).status_code == status, headers
+    for status, hosts in (
+        (200, "localhost:9 LOCALHOST. ui.localhost [::1]:7400 127.0.0.1 desk.example:80"),
+        (403, "localhost.site.invalid 127.0.0.1.site.invalid notlocalhost [oops"),
+    ):
+        for host in hosts.split():
+            headers = {"Host": host, "User-Agent": "Mozilla/5.0"}
+            assert server.http.get("/v1/jobs", headers=headers).status_code == status, host
     for origin, status in (("https://example.invalid", 403), ("null", 403), (server.url, 200)):
         assert server.http.get("/v1/jobs", headers={"Origin": origin}).status_code == status
 

@@ -1,0 +1,53 @@
+"""Schemathesis against a real server. FUZZ_EXAMPLES, FUZZ_PHASES and FUZZ_SEED vary the run."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.server import ADMIN_TOKEN
+
+# Half of the time it names what exists, or few requests would get past a 404.
+CONFIG = """
+[dictionaries]
+names = { values = ["a", "a1", "b2", "running", "waiting", "share", "leaf-a", "leaf-a-spine"] }
+tenants = { values = ["a", "b"] }
+gpus = { values = [1, 8, 16, 32] }
+
+[parameters]
+"path.name" = { dictionary = "names", probability = 0.5 }
+"path.job_id" = { dictionary = "names", probability = 0.5 }
+"path.link_id" = { dictionary = "names", probability = 0.5 }
+"path.token_id" = { dictionary = "names", probability = 1.0 } # or it revokes its own
+"body.domain" = { dictionary = "names", probability = 0.5 }
+"body.tenant" = { dictionary = "tenants", probability = 0.8 }
+"body.gpus" = { dictionary = "gpus", probability = 0.5 }
+"query.wait" = 0
+"""
+
+
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)  # it refuses more than SQLite does
+def test_no_request_makes_the_server_fail(serve, tmp_path):
+    server = serve(auth=True)
+    server.submit("running", 16, hosts=["a1", "b1"], gbps=40)
+    server.submit("waiting", 32)
+    (tmp_path / "schemathesis.toml").write_text(CONFIG)
+    command = [
+        *(Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"),
+        *("--header", f"Authorization: Bearer {ADMIN_TOKEN}", "--checks", "not_a_server_error"),
+        *("--phases", os.environ.get("FUZZ_PHASES", "fuzzing")),
+        *("--max-examples", os.environ.get("FUZZ_EXAMPLES", "15")),
+        *("--seed", os.environ.get("FUZZ_SEED", "1"), "--generation-database", "none"),
+        *("--suppress-health-check", "all", "--request-timeout", "60", "--no-color"),
+        # The first never ends, and the second starts a process for each request.
+        *("--exclude-operation-id", "stream_events", "--exclude-operation-id", "replace_fabric"),
+    ]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    print(run.stdout)
+    assert run.returncode == 0, run.stderr
+    metrics = server.http.get("/metrics").text
+    assert 'route="/v1/jobs",status="422"' in metrics
+    assert not re.search('status="(401|429|5..)"', metrics)
