@@ -10,21 +10,30 @@ import pytest
 
 from support.server import ADMIN_TOKEN
 
-# Half of the time it names what exists, or few requests would get past a 404.
+# It mostly names what exists, or few requests would get past a 404 or a 422.
 CONFIG = """
 [dictionaries]
-names = { values = ["a", "a1", "b2", "running", "waiting", "share", "leaf-a", "leaf-a-spine"] }
+names = { values = ["a", "a1", "b2"] }
+hosts = { values = ["a1", "a2", "b1", "b2"] }
+jobs = { values = ["running", "waiting"] }
+links = { values = ["leaf-a-spine", "a1:n0-leaf-a"] }
+switches = { values = ["leaf-a", "leaf-b", "spine"] }
 tenants = { values = ["a", "b"] }
 gpus = { values = [1, 8, 16, 32] }
 
 [parameters]
-"path.name" = { dictionary = "names", probability = 0.5 }
-"path.job_id" = { dictionary = "names", probability = 0.5 }
-"path.link_id" = { dictionary = "names", probability = 0.5 }
+"path.name" = { dictionary = "names", probability = 0.7 }
+"path.owner" = { dictionary = "names", probability = 0.7 }
+"path.job_id" = { dictionary = "jobs", probability = 0.7 }
+"path.link_id" = { dictionary = "links", probability = 0.7 }
 "path.token_id" = { dictionary = "names", probability = 1.0 } # or it revokes its own
-"body.domain" = { dictionary = "names", probability = 0.5 }
-"body.tenant" = { dictionary = "tenants", probability = 0.8 }
-"body.gpus" = { dictionary = "gpus", probability = 0.5 }
+"body.domain" = { dictionary = "switches", probability = 0.7 }
+"body.switches[*]" = { dictionary = "switches", probability = 0.9 }
+"body.links[*]" = { dictionary = "links", probability = 0.9 }
+"body.hosts[*]" = { dictionary = "hosts", probability = 0.9 }
+"body.candidates[*]" = { dictionary = "hosts", probability = 0.9 }
+"body.tenant" = { dictionary = "tenants", probability = 0.9 }
+"body.gpus" = { dictionary = "gpus", probability = 0.8 }
 "query.wait" = 0
 """
 
