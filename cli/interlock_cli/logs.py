@@ -114,6 +114,7 @@ _FORMATTERS = {"text": TextFormatter(), "json": JsonFormatter()}
 
 
 def _start(_context: click.Context, _option: click.Parameter, log_format: str) -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # or it prints a line for each bad handshake
     _HANDLER.setFormatter(_FORMATTERS[log_format])
     logging.root.addHandler(_HANDLER)
     logging.captureWarnings(True)

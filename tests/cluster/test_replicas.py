@@ -17,17 +17,13 @@ from interlock_proto.internal.peer_pb2 import SupersedeRequest
 from interlock_proto.internal.peer_pb2_grpc import PeerServiceStub
 from interlock_proto.v1 import admission_pb2 as admission
 from interlock_proto.v1.admission_pb2_grpc import AdmissionServiceStub
-from interlock_server.authority import REPLICA_NAME
+from interlock_server.authority import REPLICA_NAME, Authority
 from support.fabrics import racks
 from support.postgres import Postgres, free_port
-from support.server import ADMIN_TOKEN, eventually
+from support.server import ADMIN_TOKEN, eventually, leads
 from support.streams import Stream
 
 BEARER = [("authorization", f"Bearer {ADMIN_TOKEN}")]
-
-
-def leads(server):
-    return "interlock_leader 1.0" in server.http.get("/metrics").text
 
 
 def members(server):
@@ -166,6 +162,7 @@ def test_without_the_database_any_replica_reads_and_none_decides(new_server):
             assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
             assert server.job("before") == job
             assert server.http.get("/readyz").status_code == 503
+            assert server.http.post("/v1/cluster/handover", json={"epoch": 1}).status_code == 503
         own.start()
         eventually(lambda: standby.http.get("/readyz").is_success)
         assert standby.submit("during", 8)["hosts"] != job["hosts"]
@@ -207,14 +204,19 @@ def test_only_a_replica_with_the_same_rules_may_speak_to_another(new_server, db,
     cli("enrol", "a1", "--state-dir", tmp_path, "--server", leader.url)
     own = load_identity(tmp_path, "a1")
     options = [("grpc.enable_http_proxy", 0), ("grpc.ssl_target_name_override", REPLICA_NAME)]
-    for pair, code in (((own.key, own.certificate), "PERMISSION_DENIED"), ((), "UNAVAILABLE")):
-        tls = grpc.ssl_channel_credentials(own.authority, *pair)
-        with grpc.secure_channel(address, tls, options) as channel:
-            for call, request in (
-                (PeerServiceStub(channel).Supersede, SupersedeRequest(epoch=9)),
-                (AdmissionServiceStub(channel).ListJobs, admission.ListJobsRequest()),
-            ):
-                with pytest.raises(grpc.RpcError) as refusal:
-                    call(request, metadata=[("interlock-no-auth", "True")])
-                assert refusal.value.code().name == code
+    same_rules = [("interlock-no-auth", "True")]
+    with psycopg.connect(db) as connection:
+        (pem,) = connection.execute("SELECT pem FROM authority").fetchone()
+    replicas_root, *replicas_pair = Authority(pem).for_replica()
+    for pair in ((own.key, own.certificate), ()):
+        tls = grpc.ssl_channel_credentials(replicas_root, *pair)
+        with (
+            grpc.secure_channel(address, tls, options) as channel,
+            pytest.raises(grpc.RpcError) as refusal,
+        ):
+            PeerServiceStub(channel).Supersede(SupersedeRequest(epoch=9), metadata=same_rules)
+        assert refusal.value.code().name == "UNAVAILABLE"
+    tls = grpc.ssl_channel_credentials(replicas_root, *replicas_pair)
+    with grpc.secure_channel(address, tls, options) as channel:
+        PeerServiceStub(channel).Supersede(SupersedeRequest(epoch=1), metadata=same_rules)
     assert leads(leader)

@@ -186,6 +186,9 @@ def test_a_storm_is_let_in_at_a_steady_rate_and_the_rest_is_sent_away():
         [250, 1250, 4250], abs=2
     )
     assert pacer.book(105) == 0
+    greedy = [pacer.book(200, "a1") for _ in range(16_384)]
+    assert greedy[-1] is None
+    assert pacer.book(200, "a2") < 0.01
 
 
 def test_a_drifting_clock_is_not_stale_but_a_late_message_is():

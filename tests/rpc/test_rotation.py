@@ -1,5 +1,6 @@
 """Certificates and tokens that change, run out or are revoked while a server runs."""
 
+import signal
 import socket
 import ssl
 import time
@@ -63,6 +64,8 @@ def test_the_sites_certificate_changes_without_a_restart(serve_tls, site, tmp_pa
     second = renew(site, tmp_path)
     eventually(lambda: shown_at(server.port) == shown_at(api) == second)
     server.tenant("a")
+    assert server.stop(signal.SIGTERM) == 0
+    assert "ERROR" not in server.log(), "it waited for the idle client to say goodbye"
 
 
 def test_a_running_agent_is_renewed_and_an_absent_one_runs_out(serve_tls, cli, tmp_path):

@@ -140,7 +140,10 @@ def test_an_answer_has_no_deadline_unless_it_is_left_unread():
 def test_silent_connections_give_way_and_busy_ones_do_not(with_tls):
     site, options = None, {}
     if with_tls:
-        authority, site = trustme.CA(), SimpleNamespace(for_web=ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+        authority, site = (
+            trustme.CA(),
+            SimpleNamespace(for_web=ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)),
+        )
         authority.issue_cert("127.0.0.1").configure_cert(site.for_web)
         authority.configure_trust(options.setdefault("ssl", ssl.create_default_context()))
 

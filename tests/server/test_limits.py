@@ -69,7 +69,10 @@ def test_who_shares_an_account_and_who_gets_more(limiter, clock):
         ((Role.SCHEDULER, "b", "4"), 100),
         ((Role.VIEWER, None, "a"), 100),
         ((Role.VIEWER, None, "b"), 100),
-        *(((Role(role), None, role), 1000) for role in "admin scheduler enroller gateway".split()),
+        *(
+            ((Role(role), None, role), 1000)
+            for role in ["admin", "scheduler", "enroller", "gateway"]
+        ),
         ((Role.ADMIN, None, None), "all"),
     ):
         assert let_in(limiter, *who) == count, who

@@ -23,6 +23,10 @@ def eventually(check, seconds=30):
     return result
 
 
+def leads(server):
+    return "interlock_leader 1.0" in server.http.get("/metrics").text
+
+
 class Server:
     def __init__(self, folder, db, fabric, *flags, auth=False, env=None, scheme="http"):
         self.port = free_port()

@@ -119,15 +119,15 @@ class Gateway:
     async def _connect(self, _: object, context: Context) -> None:
         try:
             shown = self._identify(context)
-            await self._wait_for_turn()
+            await self._wait_for_turn(shown[1])
             await self._serve(context, shown)
         except Ended as ended:
             self.on_end(ended.code)
             if ended.code is not StatusCode.OK:
                 await context.abort(ended.code, str(ended))
 
-    async def _wait_for_turn(self) -> None:
-        if (wait_s := self._pacer.book(time.monotonic())) is None:
+    async def _wait_for_turn(self, host: str | None) -> None:
+        if (wait_s := self._pacer.book(time.monotonic(), host)) is None:
             raise Ended(StatusCode.UNAVAILABLE, "too many agents are connecting at once")
         if wait_s:
             await asyncio.sleep(wait_s)

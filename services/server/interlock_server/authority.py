@@ -33,16 +33,20 @@ class BadRequest(Exception):
 def new_authority() -> str:
     """Its key and its certificate, as PEM."""
     key = new_key()
+    return (key_pem(key) + _root(key)).decode()
+
+
+def _root(key: ec.EllipticCurvePrivateKey) -> bytes:
     builder = _certificate(_AUTHORITY, key.public_key(), _AUTHORITY_LIFE)
     builder = builder.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-    return (key_pem(key) + builder.sign(key, hashes.SHA256()).public_bytes(_PEM)).decode()
+    return builder.sign(key, hashes.SHA256()).public_bytes(_PEM)
 
 
 class Authority:
     def __init__(self, pem: str) -> None:
         key = serialization.load_pem_private_key(pem.encode(), None)
         assert isinstance(key, ec.EllipticCurvePrivateKey)
-        self._key = key
+        self._key, self._secret = key, key.private_numbers().private_value.to_bytes(32)
         self.certificate = x509.load_pem_x509_certificate(pem.encode()).public_bytes(_PEM)
 
     def for_listener(self, request_pem: str) -> bytes:
@@ -55,11 +59,19 @@ class Authority:
         key = new_key()
         return key_pem(key), self.for_listener(signing_request(key))
 
-    def for_replica(self) -> tuple[bytes, bytes]:
-        """A new key and its certificate, by which replicas know each other."""
+    def for_replica(self) -> tuple[bytes, bytes, bytes]:
+        """The replicas' root, a new key and its certificate.
+
+        The root is not the hosts', so no host gets past the handshake. Its key is derived, so that
+        every replica makes the same.
+        """
+        secret = int.from_bytes(self._derived("replicas' root")[:31]) + 1
+        root_key = ec.derive_private_key(secret, ec.SECP256R1())
         key, name = new_key(), x509.DNSName(REPLICA_NAME)
-        issued = self._issue("replica", key.public_key(), name, [_SERVES, _DIALS], _AUTHORITY_LIFE)
-        return key_pem(key), issued.public_bytes(_PEM)
+        issued = self._issue(
+            "replica", key.public_key(), name, [_SERVES, _DIALS], _AUTHORITY_LIFE, root_key
+        )
+        return _root(root_key), key_pem(key), issued.public_bytes(_PEM)
 
     def for_host(self, host: str, request_pem: str, life_s: float) -> Identity:
         return self._identity(host, _requested_key(request_pem), life_s)
@@ -71,7 +83,10 @@ class Authority:
 
     def bus_key(self, token_id: str) -> bytes:
         """Signs one gateway token's frames on Redis. Derived, so that every leader knows it."""
-        return hmac.digest(key_pem(self._key), f"bus key {token_id}".encode(), hashlib.sha256)
+        return self._derived(f"bus key {token_id}")
+
+    def _derived(self, purpose: str) -> bytes:
+        return hmac.digest(self._secret, purpose.encode(), hashlib.sha256)
 
     def _identity(self, host: str, key: ec.EllipticCurvePublicKey, life_s: float) -> Identity:
         name = x509.UniformResourceIdentifier(HOST_URI + quote(host, safe=""))
@@ -86,6 +101,7 @@ class Authority:
         name: x509.GeneralName,
         usages: list[x509.ObjectIdentifier],
         life: timedelta,
+        signer: ec.EllipticCurvePrivateKey | None = None,
     ) -> x509.Certificate:
         subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"Interlock {kind}")])
         return (
@@ -93,7 +109,7 @@ class Authority:
             .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
             .add_extension(x509.SubjectAlternativeName([name]), critical=False)
             .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
-            .sign(self._key, hashes.SHA256())
+            .sign(signer or self._key, hashes.SHA256())
         )
 
 

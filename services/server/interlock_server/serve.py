@@ -10,15 +10,18 @@ from contextlib import AsyncExitStack, suppress
 
 import grpc
 
+from interlock_control.records import StoredFabric
 from interlock_gateway import bus, listening, proof
 from interlock_gateway.gateway import Gateway
 from interlock_gateway.listening import Address, CannotStart
 from interlock_gateway.tasks import until_one_ends
 from interlock_proto.internal.peer_pb2_grpc import add_PeerServiceServicer_to_server
+from interlock_server import fabrics
 from interlock_server.authority import Authority, new_authority
 from interlock_server.cluster import peer
 from interlock_server.cluster.election import Election, LeaseElection
 from interlock_server.cluster.forwarding import Front
+from interlock_server.cluster.introduction import Introduction
 from interlock_server.cluster.peer_service import PeerService
 from interlock_server.cluster.replica import Replica
 from interlock_server.connections import Pool
@@ -30,7 +33,7 @@ from interlock_server.rpc.routing import admission_handler
 from interlock_server.rpc.server import STOP_GRACE_S, RpcServer
 from interlock_server.settings import Settings
 from interlock_server.store import Store, StoreError
-from interlock_server.store.lease import Holder, LeaseRow
+from interlock_server.store.lease import Holder
 from interlock_server.tls import SiteCertificate
 from interlock_server.web import WebServer
 
@@ -60,13 +63,14 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
         site = SiteCertificate(cert, key) if cert and key else None
         store = Store(settings.db)
         stack.callback(store.abandon)
-        await store.migrate()
+        introduction, fabric = await _prepare(settings, store)
         authority = Authority(await store.authority(new_authority()))
         http = Address(settings.http.host, listener.getsockname()[1])
         identify = proof.by_certificate if settings.agents_need_tls() else proof.by_token
         gateway, tls = Gateway(str(http.for_others()), identify), peer.PeerTls(authority)
         peers = listening.new_server(peer.MAX_MESSAGE_BYTES) if store.is_shared else None
-        replica = Replica(settings, store, authority, _election(settings, peers, tls), tls, gateway)
+        election = _election(settings, peers, tls)
+        replica = Replica(settings, store, authority, election, tls, gateway, introduction, fabric)
         metrics = Metrics(replica, gateway)
         front = Front(create_app(metrics), replica)
         chores = [gateway.sweep_forever]
@@ -74,13 +78,6 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
             chores.append(site.follow_forever)
         if settings.grpc or settings.grpc_api:
             chores.append(RpcServer(replica, gateway, authority, site).run)
-
-        gc.disable()  # parsing makes millions of objects, and collecting among them is wasted
-        fabric = await replica.prepare()
-        gc.collect()
-        gc.freeze()
-        gc.set_threshold(listening.COLLECT_AFTER)
-        gc.enable()
 
         if peers:
             add_PeerServiceServicer_to_server(PeerService(replica, front), peers)
@@ -94,13 +91,30 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
         await until_one_ends(_until_signal(replica, web, listener), *(one() for one in chores))
 
 
+async def _prepare(settings: Settings, store: Store) -> tuple[Introduction, StoredFabric]:
+    """Migrates last, since an earlier release could not start again after that."""
+    for address in filter(None, (settings.grpc, settings.grpc_api, settings.peer)):
+        address.listen().close()
+    gc.disable()  # parsing makes millions of objects, and collecting among them is wasted
+    introduction = await Introduction.read(settings, store)
+    if (fabric := introduction.fabric) is None:
+        document = await store.fabric_unless(b"") or b""
+        fabric = StoredFabric(fabrics.stored_topology(document), document)
+    await store.migrate()
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(listening.COLLECT_AFTER)
+    gc.enable()
+    return introduction, fabric
+
+
 def _election(settings: Settings, peers: grpc.aio.Server | None, tls: peer.PeerTls) -> Election:
     if peers is None:
         return Election(Holder("", ""))
     address = listening.bind(peers, settings.peer or Address(settings.http.host, 0), tls.serving)
     own = Holder(secrets.token_hex(8), str(address.for_others()))
     log.info("other replicas reach this one at %s", own.address)
-    return LeaseElection(own, LeaseRow(settings.db, own, settings.lease_s), settings.lease_s)
+    return LeaseElection(own, settings.db, settings.lease_s)
 
 
 async def _until_signal(replica: Replica, web: WebServer, listener: socket.socket) -> None:

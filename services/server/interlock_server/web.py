@@ -14,6 +14,7 @@ from interlock_server.slices import Slices
 from interlock_server.tls import SiteCertificate
 
 _SHUTDOWN_S = 10
+_FLUSH_S = 0.2
 _ACCEPT_AGAIN_S = 0.1
 _OF_ANY_STRANGER = ("Invalid HTTP request", "Unsupported upgrade", "No supported WebSocket")
 
@@ -56,7 +57,17 @@ class WebServer(uvicorn.Server):
         await asyncio.wait([self._accepting])
         for connection in [one for one in self._pool.open if not one.transport]:
             connection.drop()
+        hanging_up = asyncio.create_task(self._hang_up())
         await super().shutdown(sockets)
+        hanging_up.cancel()
+
+    async def _hang_up(self) -> None:
+        """Once all is answered. An idle client would not return TLS's goodbye."""
+        while requests := self.server_state.tasks:
+            await asyncio.wait(requests)
+        await asyncio.sleep(_FLUSH_S)
+        for connection in list(self._pool.open):
+            connection.drop()
 
     async def _accept_forever(self, listener: socket.socket) -> None:
         loop, slices, last_failure = asyncio.get_running_loop(), Slices(), ""

@@ -64,7 +64,7 @@ class Reception:
 
     def _hear_one(self, attachment: Attachment, news: News) -> None:
         loop = self._loop
-        if news.HasField("opening"):
+        if news.HasField("opening") and news.stream not in attachment.hosts:
             self._let_in(attachment, news.stream, news.opening)
         if news.HasField("telemetry"):
             attachment.hear_telemetry(news.stream, news.telemetry)

@@ -57,7 +57,7 @@ class Agent:
         register, proof = opening.register, opening.proof
         return cls(
             *(register.host, attachment, stream),
-            *(register.agent_version, register.enforcer, now - opening.age_s),
+            *(register.agent_version, register.enforcer, now - max(0.0, opening.age_s)),
             *(proof.key_digest, proof.token_digest, proof.expires_at),
         )
 

@@ -66,15 +66,16 @@ async def _add_admin(leader: Leader, digest: str) -> None:
 
 
 async def _changed_fabric(settings: Settings, store: Store) -> StoredFabric | None:
+    stored_digests = await store.file_digests()
     if settings.fabric is None:
-        if not await store.has_fabric():
+        if not stored_digests:
             raise CannotStart(f"{store.location} has no fabric yet; give --fabric")
         return None
     try:
         text = read_text(settings.fabric)
         flags = sorted(item for item in vars(settings.assumptions).items() if item[1] is not None)
         digest = hashlib.sha256(f"{flags}\n{text}".encode()).hexdigest()
-        if digest == await store.file_digest():
+        if digest in stored_digests:
             return None
         fabric, summary = fabrics.prepare(text, settings.assumptions, digest)
     except InputError as error:

@@ -41,11 +41,9 @@ class NotLeading(Unavailable):
 
 class PeerTls:
     def __init__(self, authority: Authority) -> None:
-        key, certificate = authority.for_replica()
-        self.serving = grpc.ssl_server_credentials(
-            [(key, certificate)], authority.certificate, True
-        )
-        self.dialling = grpc.ssl_channel_credentials(authority.certificate, key, certificate)
+        root, key, certificate = authority.for_replica()
+        self.serving = grpc.ssl_server_credentials([(key, certificate)], root, True)
+        self.dialling = grpc.ssl_channel_credentials(root, key, certificate)
 
 
 class Peer:
@@ -54,10 +52,16 @@ class Peer:
         self.channel = grpc.aio.secure_channel(f"dns:///{address}", tls.dialling, _OPTIONS)
         self.stub = PeerServiceStub(self.channel)
         self.metadata = ((NO_AUTH_KEY, str(no_auth)),)
+        self.reads: set[grpc.aio.Call] = set()
+        """Calls in flight that change nothing, and may go on for minutes."""
         self._closed = False
 
     def is_connected(self) -> bool:
         return not self._closed and self.channel.get_state(True) is grpc.ChannelConnectivity.READY
+
+    def end_reads(self) -> None:
+        for call in list(self.reads):
+            call.cancel()
 
     async def close(self) -> None:
         """Ends the calls in flight, which a frozen leader would never answer."""

@@ -11,7 +11,6 @@ from interlock_gateway.endings import Broken
 from interlock_gateway.tasks import until_one_ends
 from interlock_proto.internal import peer_pb2 as wire
 from interlock_proto.internal.peer_pb2_grpc import PeerServiceServicer
-from interlock_server.authority import REPLICA_NAME
 from interlock_server.cluster import introduction, peer
 from interlock_server.cluster.forwarding import Front
 from interlock_server.cluster.replica import Replica
@@ -59,9 +58,6 @@ class PeerService(PeerServiceServicer):
 
 @asynccontextmanager
 async def from_replica(replica: Replica, context: Context) -> AsyncIterator[None]:
-    """TLS lets hosts in too, as the same authority has signed their certificates."""
-    if REPLICA_NAME.encode() not in (context.peer_identities() or ()):
-        await context.abort(StatusCode.PERMISSION_DENIED, "this port is for other replicas")
     # Or a leader without tokens would make an admin of whoever reaches a standby that has them.
     if (peer.NO_AUTH_KEY, str(replica.settings.no_auth)) not in tuple(
         context.invocation_metadata() or ()

@@ -36,7 +36,9 @@ _FIRST_PATIENCE_S = 120.0  # while the server is still starting
 _LOOK_AGAIN_S = 0.025
 _TRY_AGAIN_S = 0.25
 _WARM_EVERY_S = 5.0
-_TELL_WITHIN_S = 30.0
+_TELL_AGAIN_S = 2.0
+_THAW_S = 0.1
+_STUCK_CHECKS = 3
 _STOPPING = "the server is stopping"
 _DEPOSED = "another server has taken over this database"
 
@@ -54,8 +56,10 @@ class Replica:
         election: Election,
         tls: PeerTls,
         gateway: Gateway,
+        introduction: Introduction,
+        fabric: StoredFabric,
     ) -> None:
-        """`store` is only read from."""
+        """`store` is only read from. `fabric` is kept parsed, or it would be most of a takeover."""
         self.settings = settings
         self.election = election
         self.service: Service | None = None
@@ -66,21 +70,11 @@ class Replica:
         self._tls = tls
         self._gateway = gateway
         self._peer: Peer | None = None
-        self._former_leader: Holder | None = None
-        self._introduction: Introduction | None = None
+        self._introduction: Introduction | None = introduction
+        self._fabric = fabric
         self._changed, self._retiring = asyncio.Event(), asyncio.Event()
         self._gone: str | None = None
         election.on_change = self._changed.set
-
-    async def prepare(self) -> StoredFabric:
-        """Parses the fabric, which is most of what a takeover would cost."""
-        self._introduction = await Introduction.read(self.settings, self._store)
-        if self._introduction.fabric:
-            self._fabric = self._introduction.fabric
-        else:
-            document = await self._store.fabric_unless(b"") or b""
-            self._fabric = StoredFabric(fabrics.stored_topology(document), document)
-        return self._fabric
 
     async def run(self) -> None:
         """Until `stop`. Raises CannotStart, StoreError, or whatever has broken a term."""
@@ -92,8 +86,8 @@ class Replica:
         self._gateway.close(self._gone)
         if self.service:
             self.service.leader.watch.close()
-        else:
-            self.stop()
+        if self._peer:
+            self._peer.end_reads()
 
     def stop(self) -> None:
         self._gone = self._gone or _STOPPING
@@ -111,13 +105,21 @@ class Replica:
         here: Callable[[Service], Awaitable[_Result]],
         there: Callable[[Peer], Awaitable[_Result]] | None,
         patient: bool = True,
+        is_abandoned: Callable[[], Awaitable[bool]] | None = None,
     ) -> _Result:
         """Raises Unavailable. Without `there` it raises NotLeading, rather than go elsewhere."""
         patience_s = _FIRST_PATIENCE_S if self._introduction else PATIENCE_S
         deadline = time.monotonic() + patience_s if patient else -math.inf
+        is_late = False
         while True:
+            if self.election.has_just_thawed():
+                is_late = True
+                await asyncio.sleep(_THAW_S)  # to read on, and so hear of callers that have gone
             if self.service:
                 await self.election.confirm()
+            # Its caller may have had it done elsewhere, and have changed the same thing since.
+            if is_late and is_abandoned and await is_abandoned():
+                raise Unavailable("the caller has gone")
             if self._gone and there:
                 raise Unavailable(self._gone)
             if self.service and self.election.is_won:
@@ -129,6 +131,7 @@ class Replica:
                     return await there(self._peer)
             if time.monotonic() > deadline:
                 raise Unavailable("no leader can be reached")
+            is_late = True
             await asyncio.sleep(_LOOK_AGAIN_S)
 
     def supersede(self, epoch: int, holder: Holder) -> None:
@@ -152,7 +155,7 @@ class Replica:
                 if isinstance(error, LaterSchema) or not self._store.is_shared:
                     raise
                 if str(error) != last_failure:
-                    log.error("cannot begin to lead: %s", error)
+                    log.error("cannot lead: %s", error)
                 last_failure = str(error)
                 continue
             await self._after_term()
@@ -166,7 +169,7 @@ class Replica:
             self._gone = _DEPOSED
             self._gateway.close(_DEPOSED)
         elif not self.election.is_won:
-            log.warning("no longer leading: another replica has taken over")
+            log.warning("no longer leading: the lease or the epoch is another's")
 
     async def _lead(self) -> None:
         term = Term(self.settings, self._authority, self._retiring.set)
@@ -174,7 +177,11 @@ class Replica:
         new_fabric = self._introduction.fabric if self._introduction else None
         async with term.held(holder, self._fabric, new_fabric):
             try:
-                await until_one_ends(term.run(), self._serve(term.service), self._retire(term))
+                store = term.service.leader.store
+                watching = [self._watch_connection(store)] if self._store.is_shared else []
+                await until_one_ends(
+                    term.run(), self._serve(term.service), self._retire(term), *watching
+                )
             finally:
                 self.service, self._fabric = None, term.service.leader.view.records.fabric
 
@@ -200,15 +207,23 @@ class Replica:
 
     async def _tell_former_leader(self, epoch: int) -> None:
         """One that cannot reach the database would go on answering reads, and its agents."""
-        if former := self._former_leader:
-            self._former_leader, own = None, self.election.own
+        own, former = self.election.own, self.election.former
+        request = SupersedeRequest(epoch=epoch, holder=own.id, address=own.address)
+        while former:
             peer = Peer(former.address, self._tls, self.settings.no_auth)
-            request = SupersedeRequest(epoch=epoch, holder=own.id, address=own.address)
             async with peer.channel:
                 with suppress(grpc.RpcError):
-                    await peer.stub.Supersede(
-                        request, timeout=_TELL_WITHIN_S, metadata=peer.metadata, wait_for_ready=True
-                    )
+                    await peer.stub.Supersede(request, timeout=PATIENCE_S, metadata=peer.metadata)
+                    return
+            await asyncio.sleep(_TELL_AGAIN_S)
+
+    async def _watch_connection(self, store: Store) -> None:
+        """Raises StoreError if the database answers others, and not the term's own connection."""
+        stuck_for = 0
+        while stuck_for < _STUCK_CHECKS:
+            await asyncio.sleep(1)
+            stuck_for = stuck_for + 1 if store.is_stuck and self.election.database_answers else 0
+        raise StoreError(f"database {store.location}: a connection hangs, though another does not")
 
     async def _follow(self) -> None:
         """Until it is cancelled."""
@@ -216,7 +231,6 @@ class Replica:
             await asyncio.Event().wait()
             return
         log.info("standing by; the leader is at %s", holder.address)
-        self._former_leader = holder
         self._peer = peer = Peer(holder.address, self._tls, self.settings.no_auth)
         try:
             await until_one_ends(self._stay_linked(peer), self._stay_warm())
@@ -225,7 +239,7 @@ class Replica:
             self._closing = asyncio.create_task(peer.close())  # a takeover must not wait for it
 
     async def _stay_linked(self, peer: Peer) -> None:
-        began, warned = time.monotonic(), False
+        failures = 0
         while True:
             with suppress(Unavailable, Broken):
                 if self._introduction:
@@ -233,11 +247,9 @@ class Replica:
                     self._introduction = None
                 with peer.relay() as pipe:
                     await self._gateway.relay(pipe)
-            if peer.is_connected():
-                began, warned = time.monotonic(), False
-            elif not warned and time.monotonic() > began + PATIENCE_S:
+            failures = 0 if peer.is_connected() else failures + 1
+            if failures == PATIENCE_S // _TRY_AGAIN_S:
                 log.warning("cannot reach the leader at %s; see its --peer", peer.address)
-                warned = True
             await asyncio.sleep(_TRY_AGAIN_S)
 
     async def _stay_warm(self) -> None:

@@ -5,7 +5,7 @@ import logging
 from fastapi import APIRouter, Response
 
 from interlock import api
-from interlock_control.commands import Refusal, Why
+from interlock_control.commands import Observe, Refusal, Why
 from interlock_server.agents.bus import NO_TOKEN
 from interlock_server.authority import BadRequest
 from interlock_server.rest.access import Admin, Gateway, Reader
@@ -40,6 +40,8 @@ async def hand_over(caller: Admin, request: api.HandoverRequest) -> None:
     if request.epoch == epoch:
         if all(one.kind != "standby" for one in caller.service.reception.attachments):
             raise Refusal(Why.WRONG_STATE, "there is no standby to hand over to")
+        # Without the database nobody could take over, and reads would end with the term.
+        await caller.leader.execute(Observe())
         log.info("handing over, as %s asks", caller.actor)
         caller.service.hand_over()
 

@@ -31,6 +31,7 @@ from interlock_topology.holds import Hold
 DEADLINE_S = 20.0
 """A frozen database still acknowledges packets, so no TCP timeout would end the wait."""
 
+_PATIENT_DEADLINE_S = 3600.0  # for what takes as long as the database is large
 _MIGRATION_LOCK = 0x1E7E_810C
 _FENCE = (
     schema.leader.update()
@@ -67,6 +68,8 @@ class Store:
         self._engine = create_engine(url)
         self._thread = SqlThread()
         self.is_shared = self._engine.dialect.name == "postgresql"
+        if not self.is_shared:
+            create_private(self._engine)
         insert = postgresql.insert if self.is_shared else sqlite.insert
         self._insert: Callable[[sa.Table], postgresql.Insert | sqlite.Insert] = insert
         self._upserts = {table: _upsert(insert(table)) for table in schema.metadata.sorted_tables}
@@ -74,9 +77,12 @@ class Store:
         self.cluster_id = ""
         self.epoch = 0
 
+    @property
+    def is_stuck(self) -> bool:
+        """In a call that was given up. It might still commit, so only a new epoch can go on."""
+        return self._thread.is_stuck
+
     async def migrate(self) -> None:
-        if not self.is_shared:
-            create_private(self._engine)
         await self._run(_migrate, patient=True)
 
     async def authority(self, offered_pem: str) -> str:
@@ -89,13 +95,14 @@ class Store:
 
         return await self._run(first)
 
-    async def has_fabric(self) -> bool:
-        return await self._run(lambda db: db.scalar(sa.select(schema.fabric.c.id)) is not None)
+    async def file_digests(self) -> list[str | None]:
+        """One if a fabric is stored. It can be asked before the schema is migrated."""
 
-    async def file_digest(self) -> str | None:
-        query = sa.select(schema.fabric.c.file_digest)
-        digest: str | None = await self._run(lambda db: db.scalar(query))
-        return digest
+        def read(db: sa.Connection) -> list[str | None]:
+            has_schema = interlock_migrations.current_revision(db) is not None
+            return list(db.scalars(sa.select(schema.fabric.c.file_digest))) if has_schema else []
+
+        return await self._run(read)
 
     async def fabric_unless(self, known: bytes) -> bytes | None:
         """The stored document, if it is another."""
@@ -167,11 +174,13 @@ class Store:
             with failures_of(self._engine), self._engine.begin() as connection:
                 return work(connection)
 
+        deadline_s = _PATIENT_DEADLINE_S if patient else DEADLINE_S
         try:
-            async with asyncio.timeout(None if patient else DEADLINE_S):
+            async with asyncio.timeout(deadline_s):
                 return await self._thread.call(in_transaction)
         except TimeoutError:
-            raise StoreError(f"database {self.location}: no answer in {DEADLINE_S:g} s") from None
+            self._thread.mark_stuck()
+            raise StoreError(f"database {self.location}: no answer in {deadline_s:g} s") from None
 
     def _fence(self, db: sa.Connection, new_events: int) -> int:
         """Locks the leader's row to the end of the transaction, if the epoch is still ours."""

@@ -18,6 +18,7 @@ _POSTGRES_DEFAULTS = {
     "connect_timeout": "5",
     "keepalives_idle": "5",
     "keepalives_interval": "2",
+    "target_session_attrs": "read-write",
     "tcp_user_timeout": "10000",
 }
 # The second frees the leader's row if the process freezes in the middle of a commit.
@@ -41,6 +42,8 @@ def create_engine(location: str) -> sa.Engine:
         url = sa.make_url(location)
     except (ArgumentError, ValueError):
         raise StoreError(_EXPECTED) from None
+    if "@" in (url.host or ""):  # it is the rest of a password, and must not be shown
+        raise StoreError("--db: write an @ in the password as %40")
     if url.drivername in ("postgresql", "postgres", "postgresql+psycopg"):
         url = url.set(drivername="postgresql+psycopg", query=_POSTGRES_DEFAULTS | dict(url.query))
         engine = sa.create_engine(url, pool_size=1, max_overflow=0, hide_parameters=True)
@@ -67,10 +70,14 @@ def describe(engine: sa.Engine) -> str:
 
 @contextmanager
 def failures_of(engine: sa.Engine) -> Iterator[None]:
-    """Raises each as a StoreError of one line."""
+    """Raises each as a StoreError of one line, and drops the connection.
+
+    It may be to a server that has been demoted, and that would refuse writes for ever.
+    """
     try:
         yield
     except (SQLAlchemyError, UnknownSchema) as error:
+        engine.dispose()
         cause = error.orig if isinstance(error, DBAPIError) else error
         first_line = str(cause).strip().partition("\n")[0]
         kind = LaterSchema if isinstance(error, UnknownSchema) else StoreError

@@ -28,6 +28,7 @@ class LeaseRow:
     """Each method blocks, and raises StoreError."""
 
     def __init__(self, url: str, own: Holder, length_s: float) -> None:
+        self.own, self.length_s = own, length_s
         self._engine = create_engine(url).execution_options(isolation_level="AUTOCOMMIT")
         sa.event.listen(self._engine, "connect", _wait_for_no_disk)
         values = {"holder": own.id, "address": own.address, "expires_at": _NOW + length_s}
@@ -43,12 +44,12 @@ class LeaseRow:
         )
         self._release = schema.lease.update().where(_LEASE.holder == own.id).values(expires_at=0)
 
-    def holder(self) -> Holder | None:
-        """None if it has run out."""
-        query = sa.select(_LEASE.holder, _LEASE.address).where(_LEASE.expires_at >= _NOW)
+    def read(self) -> tuple[Holder | None, bool]:
+        """Who took it last, and whether it is still theirs."""
+        query = sa.select(_LEASE.holder, _LEASE.address, _LEASE.expires_at >= _NOW)
         with failures_of(self._engine), self._engine.connect() as db:
             row = db.execute(query).first()
-        return row and Holder(*row)
+        return (Holder(row[0], row[1]), row[2]) if row else (None, False)
 
     def take(self) -> bool:
         """Or renews it. False if it is another's."""
@@ -58,6 +59,9 @@ class LeaseRow:
     def release(self) -> None:
         with failures_of(self._engine), self._engine.connect() as db:
             db.execute(self._release)
+
+    def close(self) -> None:
+        self._engine.dispose()
 
 
 def _wait_for_no_disk(connection: Any, _: object) -> None:

@@ -18,7 +18,17 @@ class SqlThread:
     def __init__(self) -> None:
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any] | None]]
         self._calls, self._finished = queue.SimpleQueue(), False
+        self._running: object | None = None
+        self._given_up: object | None = None
         threading.Thread(target=self._work, name="sql", daemon=True).start()
+
+    @property
+    def is_stuck(self) -> bool:
+        return self._running is not None and self._running is self._given_up
+
+    def mark_stuck(self) -> None:
+        """For as long as the call in hand lasts."""
+        self._given_up = self._running
 
     async def call(self, work: Callable[[], _Result]) -> _Result:
         if self._finished:
@@ -38,7 +48,9 @@ class SqlThread:
                 work()
                 return
             if outcome.set_running_or_notify_cancel():
+                self._running = object()
                 try:
                     outcome.set_result(work())
                 except Exception as error:
                     outcome.set_exception(error)
+                self._running = None
