@@ -1,12 +1,18 @@
 """Finds the command. Each is imported only when it is run, so the small ones start quickly."""
 
 import importlib
+from collections.abc import Sequence
+from typing import Any
 
 import click
+
+from interlock_cli.hiding import hidden_arguments
 
 _COMMANDS = {  # name: (module, one line of help)
     "serve": ("serve", "Run the server."),
     "agent": ("agent", "Run a host's node agent, or clear what it has set."),
+    "gateway": ("gateway", "Hold agents' streams for the leader, over Redis."),
+    "cluster": ("cluster", "Show the replicas and gateways, or hand leadership over."),
     "enrol": ("enrol", "Get a host the identity that its agent needs."),
     "emulate": ("emulate", "Run an emulated agent for every host of a fabric."),
     "fabric": ("fabric", "Read, convert, generate and apply fabric files."),
@@ -19,12 +25,17 @@ _COMMANDS = {  # name: (module, one line of help)
     "host": ("inventory", "Show a host and its agent, and place or lift holds on it."),
     "link": ("inventory", "Show or set a link's current rate."),
     "events": ("events", "Print the audit trail, or follow it."),
+    "db": ("db", "Back the database up, restore it, or move it to Postgres."),
     "replay": ("replay", "Run a job trace through admission, in simulated time."),
     "demo": ("demo", "Serve a small fabric, submit a few jobs and show who waits for what."),
 }
 
 
 class _LazyGroup(click.Group):
+    def main(self, args: Sequence[str] | None = None, *rest: Any, **options: Any) -> Any:
+        """Only a process of its own leaves `args` out."""
+        return super().main(hidden_arguments() if args is None else args, *rest, **options)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
