@@ -7,7 +7,7 @@ import logging
 import resource
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 from interlock_agent.agent import Agent, Observer, gist
 from interlock_agent.dialling import Dialler
@@ -42,6 +42,20 @@ def gpu_hosts(fabric: Fabric) -> Hosts:
     return {host.name: its for host, its in zip(fabric.hosts, nics, strict=True) if host.gpus}
 
 
+class Part(NamedTuple):
+    """One of several processes that share a fabric. They count from 1."""
+
+    number: int = 1
+    of: int = 1
+
+    def share(self, hosts: Hosts) -> list[str]:
+        """Dealt out in turn, so that the hosts of a large job load every process alike."""
+        return list(hosts)[self.number - 1 :: self.of]
+
+
+WHOLE = Part()
+
+
 class Emulator:
     """Its agents run for as long as it is entered. Use it from that event loop alone."""
 
@@ -51,14 +65,19 @@ class Emulator:
         hosts: Hosts,
         phases: Phases | None = None,
         on_limits: OnLimits = lambda host, nic, limits: None,
+        part: Part = WHOLE,
     ) -> None:
         self.workload = Workload(phases)
-        self.hosts = {name: EmulatedHost(nics, self.workload) for name, nics in hosts.items()}
+        self.hosts = {name: EmulatedHost(hosts[name], self.workload) for name in part.share(hosts)}
+        self.elsewhere = frozenset(hosts.keys() - self.hosts.keys())
+        """The hosts of the other parts."""
+        self.connected: dict[str, str] = {}
+        """The address at which each host has a stream."""
+        self.streams_lost = 0
         self._dialler = dialler
         self._on_limits = on_limits
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._turns = asyncio.Semaphore(_CONNECTING_AT_ONCE)
-        self._connected: set[str] = set()
         self._causes: set[str] = set()
         self._changed = asyncio.Event()
         self._failure: BaseException | None = None
@@ -67,7 +86,7 @@ class Emulator:
     async def __aenter__(self) -> Self:
         _allow_open_files(len(self.hosts) + _SPARE_FILES)
         for host in self.hosts:
-            self._dialler.check(host)
+            self._dialler.identity(host)
         gc.set_threshold(_COLLECT_AFTER_OBJECTS)
         for host in self.hosts:
             self.start(host)
@@ -81,7 +100,7 @@ class Emulator:
 
     async def all_connected(self) -> None:
         """Waits for every agent that has not been stopped. Raises CannotRun if one is refused."""
-        await self._until(lambda: len(self._connected) == len(self._tasks))
+        await self._until(lambda: len(self.connected) == len(self._tasks))
 
     async def run_on(self) -> None:
         """Until it is cancelled. Raises CannotRun if an agent is refused."""
@@ -107,7 +126,7 @@ class Emulator:
         self.hosts[host].wake_agent()
 
     def add_errors(self, host: str, nic: str, counter: str, count: int) -> None:
-        self.hosts[host].nics[nic].errors[counter] += count
+        self.hosts[host].nics[nic].add_errors(counter, count)
 
     def announce(self, job: str, starts_in_s: float = 0) -> None:
         for host in self.hosts.values():
@@ -137,36 +156,38 @@ class Emulator:
             finally:
                 host.agent = None
                 enforcer.clear()
-                self._connected.discard(name)
+                self.connected.pop(name, None)
                 self._changed.set()
 
-    def _note(self, host: str, trouble: str | None) -> None:
+    def _note(self, host: str, address: str, trouble: str | None) -> None:
         """Logs each cause once, and not once for every host."""
         self._changed.set()
         if trouble is None:
-            self._connected.add(host)
-            if len(self._connected) == len(self._tasks):
-                log.info("connected: %s of %s hosts", len(self._connected), len(self.hosts))
+            self.connected[host] = address
+            if len(self.connected) == len(self._tasks):
+                log.info("connected: %s of %s hosts", len(self.connected), len(self.hosts))
                 self._causes.clear()
             return
-        self._connected.discard(host)
+        self.streams_lost += self.connected.pop(host, None) is not None
         if (cause := gist(trouble.replace(host, ""))) not in self._causes:
             self._causes.add(cause)
             log.warning("no stream for %s, and perhaps others; trying again: %s", host, trouble)
 
 
 class _Relay(Observer):
-    def __init__(self, end_turn: Callable[[], None], note: Callable[[str | None], None]) -> None:
+    def __init__(
+        self, end_turn: Callable[[], None], note: Callable[[str, str | None], None]
+    ) -> None:
         self._end_turn = end_turn
         self._note = note
 
-    def connected(self) -> None:
+    def connected(self, address: str) -> None:
         self._end_turn()
-        self._note(None)
+        self._note(address, None)
 
-    def disconnected(self, why: str) -> None:
+    def disconnected(self, address: str, why: str) -> None:
         self._end_turn()
-        self._note(why)
+        self._note(address, why)
 
 
 def quieten_collector() -> None:
@@ -178,7 +199,8 @@ def _allow_open_files(needed: int) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if hard != resource.RLIM_INFINITY and hard < needed:
         raise CannotRun(
-            f"this many hosts need {needed:,} open files, and `ulimit -Hn` allows {hard:,}"
+            f"this many hosts need {needed:,} open files, and `ulimit -Hn` allows {hard:,}; "
+            "share them between processes with --part"
         )
     wanted = 2 * needed if hard == resource.RLIM_INFINITY else hard  # closing takes a while
     if soft != resource.RLIM_INFINITY and soft < wanted:
