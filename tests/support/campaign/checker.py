@@ -129,7 +129,7 @@ def no_gpu_is_held_twice(history):
     """By the log, and again by clients' own clocks, in case the log hides a second leader."""
     by_log = {}
     for subject, job in history.jobs.items():
-        at = {state: sequence for sequence, state in history.timelines[subject]}
+        at = {state: sequence for sequence, state in reversed(history.timelines[subject])}
         if "admitted" in at:
             by_log[subject] = at["admitted"], at.get("released", math.inf), gpus_of(job)
     yield from overlaps(by_log, "at event {}")
