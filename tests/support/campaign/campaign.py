@@ -17,8 +17,7 @@ from support.server import INTERLOCK
 HISTORY = "history.jsonl"
 
 _PATIENCE_S = 60.0
-"""For what takes seconds. It tells a hang from a busy machine."""
-_ATTEMPTS = 3
+"""For what takes seconds: it tells a hang from a busy machine."""
 _IMPATIENT_CLIENT_S = 2.0
 """Shorter than a failover, so that abandoned calls are still under way after it."""
 
@@ -70,7 +69,7 @@ class Campaign:
 
     async def _inject(self, fault, number):
         rng = self.rng(f"fault{number}")
-        for _ in range(_ATTEMPTS):
+        for _ in range(fault.attempts):
             async with self._patiently(f"{fault.name} and the recovery from it"):
                 if await self._attempt(fault, rng):
                     self.injected[fault.name] += 1
@@ -108,9 +107,10 @@ class Campaign:
     async def open(self):
         async with self._patiently("the start"):
             await until(lambda: all(node.serving for node in self.cluster.nodes))
-        for name, priority in TENANTS.items():
-            url = f"{self.cluster.replicas[0].url}/v1/tenants/{name}"
-            (await self.cluster.http.put(url, json={"priority": priority})).raise_for_status()
+            for name, priority in TENANTS.items():
+                url = f"{self.cluster.replicas[0].url}/v1/tenants/{name}"
+                while (await self.cluster.http.put(url, json={"priority": priority})).is_error:  # noqa: ASYNC110
+                    await asyncio.sleep(0.1)
 
     async def settle(self):
         """Only gives the cluster time. The checker says whether it converged."""

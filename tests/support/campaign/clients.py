@@ -112,8 +112,8 @@ def random_demand(rng):
         "profile": rng.choice(["collective", "point_to_point", "all_to_all"]),
     }
     if rng.random() < 0.85:  # the rest get the default, which a repair may raise
-        demand["gbps"] = rng.choice([10, 20, 30, 45])
-    if rng.random() < 0.4:  # scattered over racks, where placement would have packed it
+        demand["gbps"] = rng.choice([15, 25, 35, 45])
+    if rng.random() < 0.5:  # scattered over racks, where placement would have packed it
         demand["hosts"] = rng.sample(HOSTS, hosts)
     return demand
 

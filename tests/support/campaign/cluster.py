@@ -117,9 +117,12 @@ async def running(*coroutines):
     """Runs them beside the block. If one fails, so does the block."""
     async with asyncio.TaskGroup() as group:
         tasks = [group.create_task(coroutine) for coroutine in coroutines]
-        yield
-        for task in tasks:
-            task.cancel()
+        try:
+            yield
+        finally:
+            # More than once, as an HTTP call that is just connecting can swallow a cancellation.
+            while tasks := [task for task in tasks if task.cancel()]:
+                await asyncio.wait(tasks, timeout=1)
 
 
 @asynccontextmanager

@@ -50,6 +50,8 @@ class Fault:
     on_the_side: bool = False
     """It needs no steady leader, and so overlaps the faults that do."""
     cuts_database: bool = False
+    attempts: int = 10
+    """It is tried again until it takes effect."""
 
     @property
     def name(self):
@@ -241,7 +243,7 @@ async def kill_gateway(scene):
     return bool(gateways)
 
 
-@fault(1, on_the_side=True)
+@fault(1, on_the_side=True, attempts=1)
 async def flush_redis(scene):
     """It is never counted for as long as Interlock keeps no key there."""
     redis = scene.cluster.redis.client

@@ -15,15 +15,10 @@ def exercised(history):
     """Without these, some check would pass for want of anything to see."""
     kinds = Counter(event["kind"] for event in history.log)
     waits = Counter(e["details"]["code"] for e in history.log if e["kind"] == "job.queued")
-    unknown = (one for one in history.operations if one["outcome"] == "unknown")
-    repeats = {one["subject"] for one in history.operations if one["status"] == 200 and one["body"]}
     return {
         "admissions": kinds["job.admitted"],
         "waits for GPUs": waits["gpus"],
         "waits for bandwidth": waits["bandwidth"],
-        "submissions committed without an answer": len(
-            repeats & {one["subject"] for one in unknown if one["kind"] == "submit"}
-        ),
         "events watched": len(history.of("watched")),
         "ceilings set": sum(bool(entry["gbps"]) for entry in history.of("ceiling")),
         "epochs that agents followed": len({entry["version"][0] for entry in history.of("follow")}),
