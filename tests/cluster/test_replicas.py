@@ -1,6 +1,7 @@
 """Several real servers on one real Postgres."""
 
 import json
+import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -107,6 +108,7 @@ def test_a_leader_frozen_in_a_commit_is_replaced_and_thaws_as_a_standby(serve, n
         waiting = "SELECT 1 FROM pg_locks WHERE relation = 'jobs'::regclass AND NOT granted"
         eventually(lambda: blocker.execute(waiting).fetchone())
         old.process.send_signal(signal.SIGSTOP)
+        os.waitpid(old.process.pid, os.WUNTRACED)
         blocker.rollback()
         read = pool.submit(new.http.get, "/v1/tenants/a")
         eventually(lambda: leads(new))
@@ -182,6 +184,16 @@ def test_what_a_standby_is_started_with_counts_once(serve, new_server, db):
     eventually(lambda: leads(standby))
     assert standby.client(kept).get("/v1/fabric").json() == racks(4, 4)
     assert standby.client("the-standbys-own-token").get("/v1/fabric").status_code == 401
+
+
+def test_a_standby_leaves_a_later_releases_schema_alone(new_server, db):
+    leader, standby = new_server(db).start(), new_server(db).start()
+    with psycopg.connect(db, autocommit=True) as connection:
+        connection.execute("UPDATE interlock_version SET version_num = '9999'")
+        leader.stop(signal.SIGTERM)
+        assert standby.process.wait(60) == 1
+        assert connection.execute("SELECT epoch FROM leader").fetchone() == (1,)
+    assert "9999, is from a later release" in standby.log()
 
 
 def test_only_a_replica_with_the_same_rules_may_speak_to_another(new_server, db, cli, tmp_path):
