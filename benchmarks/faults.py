@@ -67,11 +67,12 @@ def main(faults, seed, keep):
     asyncio.run(inject(folder, seed, faults))
     history = checker.History.read(folder / HISTORY)
     found = checker.violations(history)
+    older = "pushes from an older leader", report.older_pushes(history)
     print(
         f"Seed {seed}, {history.final['at']:,.0f} s",
         report.fault_table(history),
         report.operation_table(history),
-        report.table(("Exercised", "Times"), report.exercised(history).items()),
+        report.table(("Exercised", "Times"), [*report.exercised(history).items(), older]),
         report.time_table(report.failovers(history) | {"baseline: a lone restart": baseline}),
         checker.verdict(found),
         sep="\n\n",

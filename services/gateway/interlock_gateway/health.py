@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
@@ -12,11 +13,17 @@ _LOOK_EVERY_S = 0.1
 _SERVING, _NOT_SERVING = HealthCheckResponse.SERVING, HealthCheckResponse.NOT_SERVING
 
 
+class _Servicer(health.aio.HealthServicer):
+    async def List(self, _: object, context: grpc.aio.ServicerContext[Any, Any]) -> None:  # noqa: N802
+        """The library's would put a traceback in the log, for anyone who calls it."""
+        await context.abort(grpc.StatusCode.UNIMPLEMENTED, "use Check or Watch")
+
+
 class Health:
     def __init__(self, server: grpc.aio.Server, checks: Mapping[str, Callable[[], bool]]) -> None:
         """`checks` says whether each service is serving. The name "" is the whole server."""
         self._checks = checks
-        self._servicer = health.aio.HealthServicer()
+        self._servicer = _Servicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._servicer, server)
         names = *filter(None, checks), health.SERVICE_NAME, reflection.SERVICE_NAME
         reflection.enable_server_reflection(names, server)

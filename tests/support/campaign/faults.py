@@ -180,6 +180,20 @@ async def refuse_leader_database(scene):
     return True
 
 
+@fault(1, cuts_database=True)
+async def outlive_successor(scene):
+    """Nobody tells the old leader, and its successor's agents and gateways come to it."""
+    with scene.leader.back.refusing():
+        with frozen(scene.leader):
+            await scene.succession()
+            await asyncio.sleep(1)
+            for other in serving(scene.cluster.replicas):
+                if other is not scene.leader:
+                    other.end(signal.SIGKILL)
+        await asyncio.sleep(2)
+    return True
+
+
 @fault(3, cuts_database=True)
 async def refuse_standby_database(scene):
     with scene.standby.back.refusing() as connections:

@@ -25,6 +25,15 @@ def exercised(history):
     }
 
 
+def older_pushes(history):
+    """Those that reached an agent which had heard from a later leader."""
+    newest, count = Counter(), 0
+    for push in history.of("push"):
+        count += push["version"][0] < newest[push["host"]]
+        newest[push["host"]] = max(newest[push["host"]], push["version"][0])
+    return count
+
+
 def fault_table(history):
     tried, effective = history.of("fault"), effective_faults(history)
 
