@@ -25,8 +25,10 @@ from emulator.campus import PROBE_HOSTS, Background, Probes
 from emulator.deployment import Deployment
 from emulator.parts import Parts
 
+from interlock_agent.dialling import Dialler
 from interlock_cli.emulate import phases
 from interlock_emulator.fleet import gpu_hosts
+from interlock_emulator.lean import LeanDialler
 from interlock_topology.formats import native
 from interlock_topology.generate import PRESETS, Clos, generate
 
@@ -135,14 +137,14 @@ def print_delays(name, trials):
 
 
 class Run:
-    def __init__(self, stack, folder, fabric, gateways, emulators, tls, cycle):
+    def __init__(self, stack, folder, fabric, gateways, emulators, tls, cycle, dial):
         hosts = gpu_hosts(fabric)
         self.agents = len(hosts)
         self.site = site = Deployment(stack, folder, native.write_json(fabric), gateways, tls)
         if tls:
             print(f"{self.agents:,} hosts enrolled in {site.enrol(hosts, folder):.0f} s")
-        dialling = ",".join(site.gateways), folder, not tls
-        self.parts = Parts(emulators, folder / "emulators.log", hosts, cycle, *dialling)
+        dialler = dial(",".join(site.gateways), folder, not tls)
+        self.parts = Parts(emulators, folder / "emulators.log", hosts, cycle, dialler)
         stack.callback(self.parts.stop)
         names, links = list(hosts), fabric.links.ids
         self.background = Background(site, self.parts, names[PROBE_HOSTS:], links)
@@ -191,8 +193,9 @@ class Run:
             f"In {seconds:.0f} s: {done}; {(now['pushes'] - totals['pushes']) / seconds:,.0f} "
             f"pushes a second; {now['losses'] - totals['losses']:,} streams lost\n"
             f"At the end: {after['interlock_jobs', 'admitted']:,.0f} jobs admitted, "
-            f"{after['interlock_jobs', 'queued']:,.0f} queued, {after['interlock_jobs_idle',]:,.0f} "
-            f"idle; {now['limited']:,} hosts held under their line rate"
+            f"{after['interlock_jobs', 'queued']:,.0f} queued, "
+            f"{after['interlock_jobs_idle',]:,.0f} idle; "
+            f"{now['limited']:,} hosts held under their line rate"
         )
         self._print_costs("With jobs and faults", readings[0], carried)
         print_memory(readings)
@@ -244,11 +247,11 @@ class Run:
         print(f"  Redis carries {each:.2f} bytes a second for each agent")
 
 
-def baseline(stack, folder, fabric, tls):
+def baseline(stack, folder, fabric, tls, dial):
     hosts = dict(list(gpu_hosts(fabric).items())[:BASELINE_HOSTS])
     server = BareServer(hosts, folder if tls else None)
     stack.callback(server.stop)
-    parts = Parts(1, folder / "baseline.log", hosts, None, server.address, folder, not tls)
+    parts = Parts(1, folder / "baseline.log", hosts, None, dial(server.address, folder, not tls))
     stack.callback(parts.stop)
     kinds = {"Bare gRPC server": [server.process.pid]}
     empty = Reading.of(kinds)
@@ -286,19 +289,21 @@ def measure(run, minutes, churn):
 @click.option("--gateways", type=click.IntRange(2), default=4)
 @click.option("--emulators", type=click.IntRange(1), default=4, help="Processes.")
 @click.option("--tls/--no-tls", default=True, help="Tokens, and mutual TLS with enrolled hosts.")
-@click.option("--phases", "cycle", type=phases, default="110,10", help="Each job's, in seconds.")
+@click.option("--lean/--no-lean", default=True, help="As `interlock emulate --lean`.")
+@click.option("--phases", "cycle", type=phases, default="290,10", help="Each job's, in seconds.")
 @click.option("--churn", type=click.FloatRange(0.01), default=2, help="Jobs replaced a second.")
 @click.option("--logs", type=click.Path(file_okay=False, path_type=Path), help="To keep them in.")
-def main(minutes, hosts, gateways, emulators, tls, cycle, churn, logs):
+def main(minutes, hosts, gateways, emulators, tls, lean, cycle, churn, logs):
     sys.stdout.reconfigure(line_buffering=True)
-    fabric = campus(hosts)
+    fabric, dial = campus(hosts), LeanDialler if lean else Dialler
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         try:
             with ExitStack() as stack:
-                measure(Run(stack, folder, fabric, gateways, emulators, tls, cycle), minutes, churn)
+                run = Run(stack, folder, fabric, gateways, emulators, tls, cycle, dial)
+                measure(run, minutes, churn)
             with ExitStack() as stack:
-                baseline(stack, folder, fabric, tls)
+                baseline(stack, folder, fabric, tls, dial)
         finally:
             if logs:
                 logs.mkdir(parents=True, exist_ok=True)

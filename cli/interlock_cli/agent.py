@@ -47,12 +47,14 @@ dialling_options = several(
 )
 
 
-def dialler_for(server: Sequence[str], state_dir: Path, no_auth: bool) -> Dialler:
+def dialler_for(
+    server: Sequence[str], state_dir: Path, no_auth: bool, kind: type[Dialler] = Dialler
+) -> Dialler:
     if not server:
         raise click.UsageError("Missing option '--server'.")
     token = os.environ.get("INTERLOCK_TOKEN", "").strip() or None
     with refusing(CannotRun):
-        return Dialler(",".join(server), state_dir, no_auth, token)
+        return kind(",".join(server), state_dir, no_auth, token)
 
 
 def start_log() -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from interlock_agent.daemon import run_until_signalled
+from interlock_agent.dialling import Dialler
 from interlock_agent.errors import CannotRun
 from interlock_cli.agent import dialler_for, dialling_options, start_log
 from interlock_cli.local import with_assumptions
@@ -16,6 +17,7 @@ from interlock_cli.options import duration
 from interlock_cli.output import refusing
 from interlock_emulator import script
 from interlock_emulator.fleet import Emulator, Part, gpu_hosts, quieten_collector
+from interlock_emulator.lean import LeanDialler
 from interlock_emulator.workload import Phases
 from interlock_topology.errors import InputError
 from interlock_topology.formats import Assumptions, read_fabric
@@ -53,6 +55,11 @@ def part(text: str) -> Part:
     help="Run only every Nth host, from the Ith, so that N processes share the fabric.",
 )
 @click.option(
+    "--lean",
+    is_flag=True,
+    help="Speak gRPC without its library, for less CPU and memory. On loopback addresses only.",
+)
+@click.option(
     "--phases",
     "cycle",
     type=phases,
@@ -72,6 +79,7 @@ def emulate(
     state_dir: Path,
     fabric: Path,
     share: Part,
+    lean: bool,
     cycle: Phases | None,
     script_file: str | None,
     assumptions: Assumptions,
@@ -79,7 +87,7 @@ def emulate(
     """Run the node agent over emulated NICs, for every GPU host of a fabric."""
     start_log()
     logging.getLogger("interlock.agent").setLevel(logging.ERROR)  # or each host would say it
-    dialler = dialler_for(server, state_dir, no_auth)
+    dialler = dialler_for(server, state_dir, no_auth, LeanDialler if lean else Dialler)
     with refusing(CannotRun, InputError):
         emulator = Emulator(
             dialler, gpu_hosts(read_fabric(fabric, assumptions).fabric), cycle, part=share

@@ -1,11 +1,13 @@
-"""The least that can hold agents' streams: it parses nothing, and answers every message alike."""
+"""The least that can hold agents' streams: it parses nothing, and sends only heartbeats."""
 
 import asyncio
 import multiprocessing
+import time
 
 import grpc
 
 from interlock_agent.identity import Identity, save_identity
+from interlock_proto import terms
 from interlock_proto.v1 import agent_pb2 as wire
 from interlock_server import authority
 from support.postgres import free_port
@@ -45,11 +47,12 @@ def _run(address, nics, tls, bytes_read):
     heartbeat = wire.ConnectResponse(heartbeat=wire.Heartbeat()).SerializeToString()
 
     async def hold(_, context):
-        answer = push
+        answer, due_at = push, 0
         while (message := await context.read()) is not grpc.aio.EOF:
             bytes_read.value += len(message)
-            await context.write(answer)
-            answer = heartbeat
+            if time.monotonic() >= due_at:
+                await context.write(answer)
+                answer, due_at = heartbeat, time.monotonic() + terms.SILENCE_S / 2
 
     async def serve():
         methods = {"Connect": grpc.stream_stream_rpc_method_handler(hold)}

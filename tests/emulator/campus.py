@@ -11,28 +11,28 @@ RACK_HOSTS, ZONE_HOSTS, JOB_HOSTS = 32, 512, 8
 PROBE_HOSTS = 256
 NOMINAL_GBPS = 400
 
-_ACROSS_ZONES = 0.125
 _TENANTS = [f"t{priority}" for priority in range(4)]
 _FAULTS_AT_ONCE = 10
 _PROBE_UPLINKS_UP = 10
-_QUIET_S = 1.0
+_QUIET_S = 2.5
 _LONGEST_WAIT_S = 15
 
 
 class Background:
-    """Jobs of 8 hosts, scattered as by a scheduler that sees no links. An eighth span buildings."""
+    """Jobs of 8 hosts, scattered as by a scheduler that sees no links.
+
+    Those in the second and third zones span both, and contend for their uplinks.
+    """
 
     def __init__(self, deployment, parts, hosts, links):
+        """`hosts` are all but the probes'."""
         self._call, self._parts, self._rng = deployment.call, parts, random.Random(0)
         self._hosts = hosts
-        self._uplinks = [link for link in links if "backbone" in link]
-        near, far = [], []
-        for first in range(0, len(hosts), ZONE_HOSTS // 2):
-            zone = self._shuffled(hosts[first : first + ZONE_HOSTS // 2])
-            split = int(len(zone) * _ACROSS_ZONES)
-            far += zone[:split]
-            near += zone[split:]
-        order = self._shuffled(far) + near
+        self._uplinks = [link for link in links if re.match(r"spine[23]-r\d.*--core", link)]
+        second = ZONE_HOSTS - PROBE_HOSTS
+        edges = 0, second, *range(second + 2 * ZONE_HOSTS, len(hosts) + 1, ZONE_HOSTS)
+        groups = (self._shuffled(hosts[first:end]) for first, end in itertools.pairwise(edges))
+        order = list(itertools.chain.from_iterable(groups))
         self._places = [order[at : at + JOB_HOSTS] for at in range(0, len(order), JOB_HOSTS)]
         self._ids, self._jobs = itertools.count(), {}
         self.done = Counter()
@@ -69,7 +69,7 @@ class Background:
             gpus=8 * JOB_HOSTS,
             hosts=self._places[place],
             profile=self._rng.choice(["collective", "all_to_all", "point_to_point"]),
-            gbps=self._rng.randrange(20, 200),
+            gbps=self._rng.randrange(10, 50),
         )
 
     def _fail_nic(self):

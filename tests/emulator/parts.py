@@ -9,7 +9,6 @@ import threading
 import time
 from collections import Counter
 
-from interlock_agent.dialling import Dialler
 from interlock_cli.agent import start_log
 from interlock_emulator.fleet import Emulator, Part, quieten_collector
 from interlock_emulator.workload import Mode
@@ -20,13 +19,13 @@ WATCHED_NIC = "mlx5_0"
 class Parts:
     """Any thread may ask. Times are `time.monotonic`, which all processes share."""
 
-    def __init__(self, count, log_file, hosts, phases, *dialling):
-        """Each waits for `connect`. `dialling` is for its Dialler."""
+    def __init__(self, count, log_file, hosts, phases, dialler):
+        """Each waits for `connect`."""
         context = multiprocessing.get_context("spawn")
         self._lock, self._pipes, self.processes = threading.Lock(), [], []
         for number in range(1, count + 1):
             ours, theirs = context.Pipe()
-            arguments = theirs, log_file, Part(number, count), hosts, phases, dialling
+            arguments = theirs, log_file, Part(number, count), hosts, phases, dialler
             self.processes.append(context.Process(target=_run, args=arguments, daemon=True))
             self.processes[-1].start()
             self._pipes.append(ours)
@@ -117,14 +116,14 @@ class _Remote:
             self._ceilings[host] = ceiling
 
 
-def _run(pipe, log_file, part, hosts, phases, dialling):
+def _run(pipe, log_file, part, hosts, phases, dialler):
     os.nice(10)  # real agents would take no time from the servers
     logging.basicConfig(filename=log_file, format="%(asctime)s %(message)s")
     start_log()
     logging.getLogger("interlock.agent").setLevel(logging.ERROR)
 
     async def serve():
-        remote, asked = _Remote(Dialler(*dialling), hosts, phases, part), asyncio.Event()
+        remote, asked = _Remote(dialler, hosts, phases, part), asyncio.Event()
         asyncio.get_running_loop().add_reader(pipe.fileno(), asked.set)
         pipe.send("ready")
         while await asked.wait():

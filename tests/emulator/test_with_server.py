@@ -70,10 +70,11 @@ def test_ceilings_follow_lending_and_fail_safe_without_the_server(serve, tmp_pat
     assert set(ceilings.values()) == {None}
 
 
-def test_the_command_takes_faults_as_they_are_typed(serve, emulate):
+@pytest.mark.parametrize("flags", [[], ["--lean"]])
+def test_the_command_takes_faults_as_they_are_typed(serve, emulate, flags):
     server = serve(racks(20, 20, nics=2), auth=True)
     token = {"INTERLOCK_TOKEN": ADMIN_TOKEN}
-    emulator = emulate(server, server.fabric_file, "--script", "-", env=token)
+    emulator = emulate(server, server.fabric_file, "--script", "-", *flags, env=token)
 
     def type_in(text):
         emulator.process.stdin.write(text.encode())

@@ -1,14 +1,19 @@
 """Where the server is, and how an agent proves itself to it."""
 
+import contextlib
 import ipaddress
 import socket
+from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import Protocol
 
 import grpc
 
 from interlock_agent.errors import CannotRun
 from interlock_agent.identity import Identity, load_identity
 from interlock_proto import terms
+from interlock_proto.v1 import agent_pb2 as wire
+from interlock_proto.v1.agent_pb2_grpc import AgentServiceStub
 
 _OPTIONS = (
     ("grpc.enable_http_proxy", 0),
@@ -26,7 +31,13 @@ _TLS_OPTIONS = (
     ("grpc.service_config", _SHUFFLED),  # or every host would take a name's first address
 )
 
-Metadata = tuple[tuple[str, str], ...]
+
+class Call(Protocol):
+    """An open stream. Reading it raises AioRpcError when it breaks."""
+
+    async def write(self, message: wire.ConnectRequest, /) -> None: ...
+
+    def __aiter__(self) -> AsyncIterator[wire.ConnectResponse]: ...
 
 
 class Dialler:
@@ -65,17 +76,30 @@ class Dialler:
             )
         return identity
 
-    def open(self, address: str, identity: Identity | None) -> tuple[grpc.aio.Channel, Metadata]:
-        loopback = self._loopback[address]
+    @contextlib.asynccontextmanager
+    async def call(self, address: str, identity: Identity | None) -> AsyncIterator[Call]:
+        async with self._channel(address, identity) as channel:
+            call = AgentServiceStub(channel).Connect(metadata=self._metadata(identity))
+            try:
+                yield call
+            finally:
+                call.cancel()
+
+    def _channel(self, address: str, identity: Identity | None) -> grpc.aio.Channel:
+        target = f"dns:///{address}"
+        if loopback := self._loopback[address]:
+            ip, port = loopback
+            target = f"ipv6:[{ip}]:{port}" if ":" in ip else f"ipv4:{ip}:{port}"
         if identity:
             credentials = grpc.ssl_channel_credentials(
                 identity.authority, identity.key, identity.certificate
             )
-            target = loopback or f"dns:///{address}"
-            return grpc.aio.secure_channel(target, credentials, _TLS_OPTIONS), ()
+            return grpc.aio.secure_channel(target, credentials, _TLS_OPTIONS)
         assert loopback
-        metadata = () if self._no_auth else (("authorization", f"Bearer {self._token}"),)
-        return grpc.aio.insecure_channel(loopback, _OPTIONS), metadata
+        return grpc.aio.insecure_channel(target, _OPTIONS)
+
+    def _metadata(self, identity: Identity | None) -> tuple[tuple[str, str], ...]:
+        return () if identity or self._no_auth else (("authorization", f"Bearer {self._token}"),)
 
 
 def _split(address: str) -> tuple[str, int]:
@@ -86,7 +110,7 @@ def _split(address: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def _as_loopback(host: str, port: int) -> str | None:
+def _as_loopback(host: str, port: int) -> tuple[str, int] | None:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
@@ -94,5 +118,4 @@ def _as_loopback(host: str, port: int) -> str | None:
     addresses = [ipaddress.ip_address(entry[4][0]) for entry in found]
     if not all(address.is_loopback for address in addresses):
         return None
-    first = min(addresses, key=lambda address: address.version)
-    return f"ipv4:{first}:{port}" if first.version == 4 else f"ipv6:[{first}]:{port}"
+    return str(min(addresses, key=lambda address: address.version)), port

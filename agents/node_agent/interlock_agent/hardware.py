@@ -75,7 +75,10 @@ class Hardware(Protocol):
 
     @property
     def needs_polling(self) -> bool:
-        """If not, it wakes the agent whenever a link changes, or traffic starts or stops."""
+        """If not, it wakes the agent whenever a link changes, or traffic starts or stops.
+
+        Its ports then never change, and nobody else changes its settings.
+        """
 
     def find_ports(self, nic: str) -> tuple[Port, ...]:
         """Raises NoSuchNic, but never for one that it has found before."""

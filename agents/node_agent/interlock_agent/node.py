@@ -115,11 +115,14 @@ class Node:
         """The slow round: repairs what has drifted, and gives the figures for a full report."""
         for job in survey.has_processes.keys() & self._watches.keys():
             self._watches[job].see_processes(survey.has_processes[job])
-        for nic in self._nics.values():
-            nic.find_ports()
-        self._sample(everything=True)
-        if self._limits:
-            self._enforce(repair=True)
+        if self.hardware.needs_polling:
+            for nic in self._nics.values():
+                nic.find_ports()
+            self._sample(everything=True)
+            if self._limits:
+                self._enforce(repair=True)
+        else:
+            self._sample(everything=False)
         self._save()
         return self.status, telemetry.measure(self._nics.values(), survey.ports, self.enforcer)
 
@@ -179,7 +182,8 @@ class Node:
     def _sample(self, *, everything: bool) -> None:
         self._sampled_at = now = self._clock()
         reads_unused = everything or now - self._all_read_at >= UNUSED_SAMPLE_S
-        reads_links = reads_unused or now - self._links_read_at > LINK_SAMPLE_S - JOB_SAMPLE_S / 2
+        links_are_due = reads_unused or now - self._links_read_at > LINK_SAMPLE_S - JOB_SAMPLE_S / 2
+        reads_links = everything or (links_are_due and self.hardware.needs_polling)
         for nic in self._nics.values():
             if reads_unused and not nic.ports:
                 nic.find_ports()

@@ -10,19 +10,16 @@ from typing import NamedTuple
 
 import grpc
 
-from interlock_agent.dialling import Dialler
+from interlock_agent.dialling import Call, Dialler
 from interlock_agent.identity import Identity
 from interlock_agent.node import Status
 from interlock_agent.outbox import Outbox
 from interlock_agent.waiting import Alarm
 from interlock_proto import terms
 from interlock_proto.v1 import agent_pb2 as wire
-from interlock_proto.v1.agent_pb2_grpc import AgentServiceStub
 
 _MESSAGE_GAP_S = 2.5 / terms.MAX_MESSAGES_PER_S
 _BURST_S = 10 * _MESSAGE_GAP_S
-
-_Call = grpc.aio.StreamStreamCall[wire.ConnectRequest, wire.ConnectResponse]
 
 
 class Ending(NamedTuple):
@@ -54,20 +51,17 @@ class Stream:
         """Raises CannotRun if the host has no way to prove itself."""
         register = wire.Register(host=host, agent_version=_version(), enforcer=enforcer)
         self.identity = dialler.identity(host)
-        channel, metadata = dialler.open(self.address, self.identity)
-        async with channel:
-            call = AgentServiceStub(channel).Connect(metadata=metadata)
+        async with dialler.call(self.address, self.identity) as call:
             sender = asyncio.create_task(self._send(call, register))
             try:
                 return await self._receive(call)
             finally:
-                call.cancel()
                 sender.cancel()
                 await asyncio.wait([sender])
                 if not sender.cancelled():
                     sender.result()
 
-    async def _receive(self, call: _Call) -> Ending:
+    async def _receive(self, call: Call) -> Ending:
         loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(terms.REGISTER_WITHIN_S) as silence:
@@ -85,7 +79,7 @@ class Stream:
                 raise
         return Ending(grpc.StatusCode.UNAVAILABLE, "it ended the stream")
 
-    async def _send(self, call: _Call, register: wire.Register) -> None:
+    async def _send(self, call: Call, register: wire.Register) -> None:
         # When the stream breaks, the reader learns why.
         with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
             await self._write(call, wire.ConnectRequest(register=register))
@@ -98,7 +92,7 @@ class Stream:
                 if (pause := free_at - time.monotonic()) > 0:
                     await asyncio.sleep(pause)
 
-    async def _write(self, call: _Call, message: wire.ConnectRequest) -> None:
+    async def _write(self, call: Call, message: wire.ConnectRequest) -> None:
         self._sequence += 1
         message.sequence, message.clock_s = self._sequence, time.monotonic()
         await call.write(message)
