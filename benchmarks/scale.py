@@ -288,19 +288,22 @@ def measure(run, minutes, churn):
 @click.option("--hosts", type=click.Choice([2048, 4096, 8192, 16384]), default=16384)
 @click.option("--gateways", type=click.IntRange(2), default=4)
 @click.option("--emulators", type=click.IntRange(1), default=4, help="Processes.")
+@click.option("--nice", type=click.IntRange(0, 19), default=10, help="Of the emulators.")
 @click.option("--tls/--no-tls", default=True, help="Tokens, and mutual TLS with enrolled hosts.")
 @click.option("--lean/--no-lean", default=True, help="As `interlock emulate --lean`.")
 @click.option("--phases", "cycle", type=phases, default="290,10", help="Each job's, in seconds.")
 @click.option("--churn", type=click.FloatRange(0.01), default=2, help="Jobs replaced a second.")
 @click.option("--logs", type=click.Path(file_okay=False, path_type=Path), help="To keep them in.")
-def main(minutes, hosts, gateways, emulators, tls, lean, cycle, churn, logs):
+def main(minutes, hosts, gateways, emulators, nice, tls, lean, cycle, churn, logs):
     sys.stdout.reconfigure(line_buffering=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # or Postgres would be left running
     fabric, dial = campus(hosts), LeanDialler if lean else Dialler
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         try:
             with ExitStack() as stack:
                 run = Run(stack, folder, fabric, gateways, emulators, tls, cycle, dial)
+                run.parts.be_nice(nice)
                 measure(run, minutes, churn)
             with ExitStack() as stack:
                 baseline(stack, folder, fabric, tls, dial)

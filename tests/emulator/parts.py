@@ -43,6 +43,11 @@ class Parts:
     def count(self, question):
         return sum(self.ask(question), Counter())
 
+    def be_nice(self, niceness):
+        """Real agents would take no time from the servers. Threads that start later inherit it."""
+        for process in self.processes:
+            os.setpriority(os.PRIO_PROCESS, process.pid, max(niceness, os.nice(0)))
+
     def stop(self):
         for process in self.processes:
             process.kill()
@@ -117,7 +122,6 @@ class _Remote:
 
 
 def _run(pipe, log_file, part, hosts, phases, dialler):
-    os.nice(10)  # real agents would take no time from the servers
     logging.basicConfig(filename=log_file, format="%(asctime)s %(message)s")
     start_log()
     logging.getLogger("interlock.agent").setLevel(logging.ERROR)
