@@ -73,10 +73,10 @@ class Reading(NamedTuple):
         return cls(time.monotonic(), cpu, memory, idle)
 
 
-def seconds_until(is_done, since):
-    while not is_done():
+def seconds_until_none(agents_missing, since):
+    while missing := agents_missing():
         if time.monotonic() > since + GIVE_UP_S:
-            raise click.ClickException(f"gave up waiting after {GIVE_UP_S} s")
+            raise click.ClickException(f"{missing:,} agents are still missing after {GIVE_UP_S} s")
         time.sleep(0.25)
     return time.monotonic() - since
 
@@ -161,7 +161,7 @@ class Run:
     def connect(self):
         began = time.monotonic()
         self.parts.ask("connect")
-        took = seconds_until(self._all_are_connected, began)
+        took = seconds_until_none(self._unconnected, began)
         print(f"{self.agents:,} agents connected in {took:.1f} s: {self._spread()}")
 
     def rest(self):
@@ -207,7 +207,7 @@ class Run:
         [(address, orphans)] = self.parts.count("addresses").most_common(1)
         losses, began = self.parts.count("totals")["losses"], time.monotonic()
         self.site.gateways[address].stop(signal.SIGKILL)
-        took = seconds_until(lambda: self._all_are_connected(but_not_at=address), began)
+        took = seconds_until_none(lambda: self._unconnected(but_not_at=address), began)
         others = self.parts.count("totals")["losses"] - losses - orphans
         print(
             f"\nA gateway is killed: its {orphans:,} agents are back in {took:.1f} s (target 30): "
@@ -222,20 +222,20 @@ class Run:
         site.call("POST", "/v1/jobs", id="after", tenant="t0", gpus=8)
         decided = time.monotonic() - began
 
-        def all_follow():
+        def behind():
             epochs = self.parts.count("epochs")
-            return min(epochs, default=0) > epoch and epochs.total() == self.agents
+            return self.agents - sum(count for its, count in epochs.items() if its > epoch)
 
-        followed = seconds_until(all_follow, began)
+        followed = seconds_until_none(behind, began)
         print(
             f"The leader is killed: the next decision in {decided:.1f} s (target 5); all agents "
             f"follow the new epoch in {followed:.1f} s; "
             f"{self.parts.count('totals')['losses'] - losses:,} streams lost"
         )
 
-    def _all_are_connected(self, but_not_at=None):
+    def _unconnected(self, but_not_at=None):
         streams = self.parts.count("addresses")
-        return streams.total() - streams[but_not_at] == self.agents
+        return self.agents - streams.total() + streams[but_not_at]
 
     def _spread(self):
         return " + ".join(f"{count:,}" for count in self.parts.count("addresses").values())
@@ -256,7 +256,7 @@ def baseline(stack, folder, fabric, tls, dial):
     kinds = {"Bare gRPC server": [server.process.pid]}
     empty = Reading.of(kinds)
     parts.ask("connect")
-    seconds_until(lambda: parts.count("addresses").total() == len(hosts), empty.at)
+    seconds_until_none(lambda: len(hosts) - parts.count("addresses").total(), empty.at)
     time.sleep(ROUND_S)
     first, read = Reading.of(kinds), server.bytes_read.value
     time.sleep(2 * ROUND_S)

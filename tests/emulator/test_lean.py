@@ -1,6 +1,7 @@
 """The lean client against gRPC's own server."""
 
 import asyncio
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -8,6 +9,7 @@ import pytest
 from agent.rig import Authority
 
 from interlock_agent.errors import CannotRun
+from interlock_emulator import lean
 from interlock_emulator.lean import LeanDialler
 from interlock_proto.v1 import agent_pb2 as wire
 
@@ -83,6 +85,21 @@ def test_a_server_that_stops_or_is_not_there_is_unavailable(site):
             site.say(on_answer=lambda: site.server.stop(0).wait())
         assert error.value.code() is grpc.StatusCode.UNAVAILABLE
     assert "refused" in error.value.details()
+
+
+def test_calls_that_are_open_or_have_failed_keep_no_other_from_its_turn(site, monkeypatch):
+    async def open_several():
+        async with contextlib.AsyncExitStack() as stack:
+            for _ in range(2):
+                opening = site.dialler.call(*site.dialler.addresses, site.identity)
+                assert await anext(await stack.enter_async_context(opening))
+
+    monkeypatch.setattr(lean, "_HANDSHAKES_AT_ONCE", 1)
+    asyncio.run(open_several())
+    site.server.stop(0).wait()
+    for _ in range(2):
+        with pytest.raises(grpc.aio.AioRpcError):
+            site.say()
 
 
 def test_a_server_of_another_authority_is_not_believed(tmp_path):

@@ -10,7 +10,7 @@ import os
 import socket
 import ssl
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Self
 from urllib.parse import unquote
 
@@ -33,10 +33,16 @@ _HEADERS = (
 )
 _CODES = {str(code.value[0]): code for code in grpc.StatusCode}
 _WOULD_BLOCK = BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError
+_HANDSHAKES_AT_ONCE = 32
+"""Real hosts have a CPU each. Thousands that share one would all finish too late."""
 _TLS_RECORD_BYTES = 16_384  # a shorter read would leave some where no poll sees it
 
 
 class LeanDialler(Dialler):
+    @functools.cached_property
+    def _turns(self) -> asyncio.Semaphore:
+        return asyncio.Semaphore(_HANDSHAKES_AT_ONCE)
+
     def identity(self, host: str) -> Identity | None:
         if self._remote:
             raise CannotRun(
@@ -49,13 +55,17 @@ class LeanDialler(Dialler):
         peer = self._loopback[address]
         assert peer
         headers = (":scheme", "https" if identity else "http"), *_HEADERS, *self._metadata(identity)
-        with contextlib.closing(_LeanCall(Exchange(headers))) as call:
+        await self._turns.acquire()
+        turn = contextlib.ExitStack()
+        turn.callback(self._turns.release)
+        with turn, contextlib.closing(_LeanCall(Exchange(headers), turn.close)) as call:
             call.start(*peer, identity)
             yield call
 
 
 class _LeanCall:
-    def __init__(self, exchange: Exchange) -> None:
+    def __init__(self, exchange: Exchange, on_open: Callable[[], None]) -> None:
+        self._on_open = on_open
         self._exchange = exchange
         self._loop = asyncio.get_running_loop()
         self._socket: socket.socket | None = None
@@ -138,7 +148,9 @@ class _LeanCall:
         except OSError as error:
             self._fail(error)
             return
-        self._is_open = True
+        if not self._is_open:
+            self._is_open = True
+            self._on_open()
         self._readable.ring()
         if self._exchange.outgoing:
             self._flush()
@@ -171,6 +183,7 @@ class _LeanCall:
 def _context(identity: Identity) -> ssl.SSLContext:
     """Kept, since making one costs as much as the handshake."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.set_ecdh_curve("prime256v1")  # with OpenSSL's own choice, a handshake costs thrice this
     context.set_alpn_protocols(["h2"])
     context.load_verify_locations(cadata=identity.authority.decode())
     with tempfile.NamedTemporaryFile() as file:  # `ssl` reads a key only from a file
