@@ -65,6 +65,7 @@ def test_format_1_stays_readable_with_fields_that_it_does_not_know(tmp_path):
     ],
 )
 def test_a_damaged_file_is_reported_and_passed_over(tmp_path, caplog, content):
+    caplog.set_level("WARNING", "interlock.agent")  # `emulate` raises it for the whole process
     write(tmp_path / "desired.json", content)
     assert StateFolder(tmp_path).load(SETUP) == Memory()
     assert "desired.json" in caplog.text
