@@ -20,10 +20,6 @@ from typing import NamedTuple
 
 import click
 import numpy as np
-from emulator.bare import BareServer
-from emulator.campus import PROBE_HOSTS, Background, Probes
-from emulator.deployment import Deployment
-from emulator.parts import Parts
 
 from interlock_agent.dialling import Dialler
 from interlock_cli.emulate import phases
@@ -31,6 +27,10 @@ from interlock_emulator.fleet import gpu_hosts
 from interlock_emulator.lean import LeanDialler
 from interlock_topology.formats import native
 from interlock_topology.generate import PRESETS, Clos, generate
+from support.campus.activity import PROBE_HOSTS, Background, Probes
+from support.campus.bare import BareServer
+from support.campus.deployment import Deployment
+from support.campus.parts import Parts
 
 CAMPUS = PRESETS["campus-131k"]
 BASELINE_HOSTS = 2048

@@ -1,6 +1,5 @@
 """interlock agent"""
 
-import logging
 import os
 import re
 from collections.abc import Sequence
@@ -15,6 +14,8 @@ from interlock_agent.errors import CannotRun
 from interlock_agent.files import host_folder, host_folders
 from interlock_agent.identity import default_state_dir
 from interlock_agent.linux.wiring import Wiring
+from interlock_cli.configuring import configurable, configured_as
+from interlock_cli.logs import log_options
 from interlock_cli.options import names, several
 from interlock_cli.output import plain, refusing
 
@@ -57,12 +58,7 @@ def dialler_for(
         return kind(",".join(server), state_dir, no_auth, token)
 
 
-def start_log() -> None:
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # or it adds a line for each failed attempt
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
-    logging.getLogger("interlock").setLevel(logging.INFO)
-
-
+@configurable
 @click.group(invoke_without_command=True, subcommand_metavar="[clear]")
 @dialling_options
 @click.option("--host", metavar="NAME", help="Exactly as the fabric spells it. Required.")
@@ -81,6 +77,7 @@ def start_log() -> None:
     multiple=True,
     help="The ports that make up a NIC, if the fabric's name for it is no device's.",
 )
+@log_options
 @click.pass_context
 def agent(
     context: click.Context,
@@ -97,7 +94,6 @@ def agent(
 
     SIGTERM or SIGINT removes all that it has set.
     """
-    start_log()
     if context.invoked_subcommand:
         if ParameterSource.COMMANDLINE in map(context.get_parameter_source, context.params):
             raise click.UsageError(f"flags go after `{context.invoked_subcommand}`")
@@ -112,6 +108,7 @@ def agent(
         daemon.run_until_signalled(daemon.Daemon(host, dialler, wiring, enforce).run())
 
 
+@configured_as("agent", "state-dir", "sysfs")
 @agent.command()
 @click.option("--host", metavar="NAME", help="By default, every host in the state folder.")
 @_state_dir_option

@@ -11,8 +11,10 @@ import click
 from interlock_agent.daemon import run_until_signalled
 from interlock_agent.dialling import Dialler
 from interlock_agent.errors import CannotRun
-from interlock_cli.agent import dialler_for, dialling_options, start_log
+from interlock_cli.agent import dialler_for, dialling_options
+from interlock_cli.configuring import configurable
 from interlock_cli.local import with_assumptions
+from interlock_cli.logs import log_options
 from interlock_cli.options import duration
 from interlock_cli.output import refusing
 from interlock_emulator import script
@@ -43,6 +45,7 @@ def part(text: str) -> Part:
     return Part(int(match[1]), int(match[2]))
 
 
+@configurable
 @click.command(epilog=_SCRIPT_HELP)
 @dialling_options
 @click.option("--fabric", type=click.Path(path_type=Path), required=True, help="The server's.")
@@ -72,6 +75,7 @@ def part(text: str) -> Part:
     metavar="FILE",
     help="Faults to inject once all are connected. `-` reads standard input as it comes.",
 )
+@log_options
 @with_assumptions
 def emulate(
     server: Sequence[str],
@@ -85,7 +89,6 @@ def emulate(
     assumptions: Assumptions,
 ) -> None:
     """Run the node agent over emulated NICs, for every GPU host of a fabric."""
-    start_log()
     logging.getLogger("interlock.agent").setLevel(logging.ERROR)  # or each host would say it
     dialler = dialler_for(server, state_dir, no_auth, LeanDialler if lean else Dialler)
     with refusing(CannotRun, InputError):

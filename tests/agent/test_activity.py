@@ -54,6 +54,20 @@ def test_an_intent_makes_a_job_busy_until_it_should_have_started(rig):
     assert rig.status.jobs["j3"].activity == ACTIVITY_IDLE
 
 
+def test_under_tc_a_job_is_busy_with_either_rdma_or_tcp(rig, sysfs):
+    rig.enforcer.name, counted = "tc", {26: 0, 34: 0, None: 0}
+    rig.enforcer.counted = counted
+
+    def send_tcp(seconds):
+        counted[26] += round(1.25e9 * seconds)
+
+    for send in (lambda seconds: sysfs.send("mlx5_0", 20 * seconds), send_tcp):
+        rig.run(2, send)
+        assert rig.status.jobs["j3"].activity == ACTIVITY_BUSY
+        rig.run(2)
+        assert rig.status.jobs["j3"].activity == ACTIVITY_IDLE
+
+
 def test_the_enforcers_counts_go_before_the_ports(rig, sysfs):
     rig.push(push(2, {3: None, 4: None}))
     counted = rig.enforcer.counted = {26: 0, 34: 0, None: 0}

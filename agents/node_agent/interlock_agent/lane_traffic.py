@@ -45,10 +45,15 @@ class LaneTraffic:
             meter.read(by_priority.get(priority), now)
         self._whole.read(whole, now)
 
-    def gbps(self, lane: Lane) -> float | None:
-        """By the finest counter that the lane has."""
-        meter = self._by_dscp.get(lane.dscp) or self._by_priority.get(lane.priority) or self._whole
-        return meter.gbps
+    def gbps(self, lane: Lane, *, dscp_misses_rdma: bool) -> float | None:
+        """By the finest counter that the lane has, and that sees all its traffic."""
+        own, nics = (
+            self._by_dscp.get(lane.dscp),
+            self._by_priority.get(lane.priority) or self._whole,
+        )
+        if own and dscp_misses_rdma and (nics.gbps or 0) > (own.gbps or 0):
+            return nics.gbps
+        return (own or nics).gbps
 
     def strays(self, nominal_gbps: float) -> list[tuple[str, float]]:
         """Where, and at what mean rate since it was last asked."""

@@ -204,7 +204,9 @@ class Node:
         """None unless a counter shows traffic, or each of its NICs shows none."""
         sending: bool | None = False if job.nics else None
         for nic in map(self._nics.__getitem__, job.nics):
-            gbps = nic.lane_traffic.gbps(job.lane) if nic.lane_traffic else None
+            blind = self.enforcer.name == "tc" and any(port.device for port in nic.ports)
+            traffic = nic.lane_traffic
+            gbps = traffic.gbps(job.lane, dscp_misses_rdma=blind) if traffic else None
             if gbps is None:
                 sending = None
             elif gbps > BUSY_SHARE * self._usual_gbps(job, nic):

@@ -7,7 +7,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from interlock_agent.identity import Identity, save_identity
-from interlock_server.authority import key_pem, new_key, signing_request
+from interlock_gateway.keys import key_pem, new_key, signing_request
 from support.postgres import Postgres, free_port
 from support.redis import Redis
 from support.server import Server, eventually

@@ -9,7 +9,6 @@ import threading
 import time
 from collections import Counter
 
-from interlock_cli.agent import start_log
 from interlock_emulator.fleet import Emulator, Part, quieten_collector
 from interlock_emulator.workload import Mode
 
@@ -123,7 +122,8 @@ class _Remote:
 
 def _run(pipe, log_file, part, hosts, phases, dialler):
     logging.basicConfig(filename=log_file, format="%(asctime)s %(message)s")
-    start_log()
+    logging.getLogger("interlock").setLevel(logging.INFO)
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     logging.getLogger("interlock.agent").setLevel(logging.ERROR)
 
     async def serve():
