@@ -26,7 +26,6 @@ gpus = { values = [1, 8, 16, 32] }
 "path.owner" = { dictionary = "names", probability = 0.7 }
 "path.job_id" = { dictionary = "jobs", probability = 0.7 }
 "path.link_id" = { dictionary = "links", probability = 0.7 }
-"path.token_id" = { dictionary = "names", probability = 1.0 } # or it revokes its own
 "body.domain" = { dictionary = "switches", probability = 0.7 }
 "body.switches[*]" = { dictionary = "switches", probability = 0.9 }
 "body.links[*]" = { dictionary = "links", probability = 0.9 }
@@ -51,8 +50,9 @@ def test_no_request_makes_the_server_fail(serve, tmp_path):
         *("--max-examples", os.environ.get("FUZZ_EXAMPLES", "15")),
         *("--seed", os.environ.get("FUZZ_SEED", "1"), "--generation-database", "none"),
         *("--suppress-health-check", "all", "--request-timeout", "60", "--no-color"),
-        # The first never ends, and the second starts a process for each request.
-        *("--exclude-operation-id", "stream_events", "--exclude-operation-id", "replace_fabric"),
+        *("--exclude-operation-id", "stream_events"),  # it never ends
+        *("--exclude-operation-id", "replace_fabric"),  # it starts a process for each request
+        *("--exclude-operation-id", "revoke_token"),  # it would find its own, and test no more
     ]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     print(run.stdout)

@@ -3,7 +3,7 @@
 import asyncio
 import select
 import socket
-import time
+from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -13,9 +13,9 @@ from interlock_control.commands import Refusal, Submit
 from interlock_control.records import Role
 from interlock_proto.v1 import admission_pb2 as wire
 from interlock_proto.v1.admission_pb2_grpc import AdmissionServiceStub
-from interlock_server import limits
+from interlock_server import limits, metering
 from interlock_server.limits import Limiter, Limits, OverLimit
-from interlock_server.metering import in_leader, metered
+from interlock_server.metering import in_leader, metered, take_turn
 from interlock_server.requests import from_wire
 from support.cluster import Cluster
 from support.fabrics import racks
@@ -129,7 +129,7 @@ def test_commands_that_got_in_together_stop_once_one_has_been_dear(limiter):
 
 
 def test_only_a_requests_own_steps_are_charged(clock, monkeypatch):
-    monkeypatch.setattr(time, "thread_time", clock)
+    monkeypatch.setattr(metering, "time", SimpleNamespace(monotonic=clock))
     charged = []
 
     async def work(*steps):
@@ -147,6 +147,25 @@ def test_only_a_requests_own_steps_are_charged(clock, monkeypatch):
 
     asyncio.run(main())
     assert sum(charged) == 3
+
+
+def test_a_tick_gets_in_between_dear_requests(clock):
+    limiter, order = Limiter(Limits(), clock), []
+
+    async def request():
+        await take_turn(visit := limiter.admit(*TENANT))
+        visit.charge_time(0.35)
+        order.append("request")
+
+    async def tick():
+        order.append("tick")
+        clock.now += 1
+
+    async def main():
+        await asyncio.gather(request(), request(), tick())
+
+    asyncio.run(main())
+    assert order == ["request", "tick", "request"]
 
 
 def test_a_tenants_waiting_jobs():

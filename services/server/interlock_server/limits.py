@@ -18,6 +18,7 @@ TRUSTED_TIMES = 10
 MOST_ACCOUNTS = 16_384
 
 _CREDIT_S = 1.0  # or requests that were let in together would be refused for each other's cost
+_TURN_S, _REST_S = 0.05, 0.005
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,7 @@ class Account:
         self.in_flight = 0
         self._clock = clock
         self._balance, self._filled_at = float(limits.burst), clock()
+        self._turn_s, self._rests_until = 0.0, -math.inf
 
     def spend(self, requests: float) -> None:
         """A debt is at most one burst, so that no accident shuts a caller out for long."""
@@ -60,6 +62,15 @@ class Account:
         """Until it has that balance."""
         self._fill()
         return max(0.0, balance - self._balance) / self.limits.rate if self.limits.rate else 0.0
+
+    def hold_loop(self, seconds: float) -> None:
+        """Each turn is followed by a rest, or a burst of dear requests would let no tick in."""
+        self._turn_s += seconds
+        if self.limits.rate and self._turn_s >= _TURN_S:
+            self._turn_s, self._rests_until = 0.0, self._clock() + _REST_S
+
+    def rest_s(self) -> float:
+        return max(0.0, self._rests_until - self._clock())
 
     def _fill(self) -> None:
         now = self._clock()
@@ -90,12 +101,16 @@ class Visit:
         """Its admission has paid for the first of it."""
         paid_s = max(self._worked_s, SECONDS_PER_REQUEST)
         self._worked_s += seconds
+        self._account.hold_loop(seconds)
         self._spend(max(0.0, self._worked_s - paid_s) / SECONDS_PER_REQUEST)
 
     def confirm(self) -> None:
-        """Before work that may be dear. Raises OverLimit if others have since run up a debt."""
+        """Raises OverLimit if the caller's other requests have since run up a debt."""
         limits = self._account.limits
         self._require(-self._spent - min(_CREDIT_S * limits.rate, limits.burst / 2))
+
+    def rest_s(self) -> float:
+        return self._account.rest_s()
 
     def pause_s(self) -> float:
         """A stream is slowed rather than ended, and early, so that requests still get in."""

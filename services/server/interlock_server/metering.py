@@ -1,5 +1,9 @@
-"""Measures the time for which a caller's work holds the event loop."""
+"""Measures the time for which a caller's work holds the event loop.
 
+That is by the clock and not in CPU time, or a server that is short of CPU would limit nobody.
+"""
+
+import asyncio
 import time
 import types
 from collections.abc import Awaitable, Callable, Generator, Iterator
@@ -20,26 +24,33 @@ def metered(
     resume: Callable[[Any], Any] = steps.send
     given: object = None
     while True:
-        began = time.thread_time()
+        began = time.monotonic()
         try:
             awaited = resume(given)
         except StopIteration as stop:
             result: _Result = stop.value
             return result
         finally:
-            charge(time.thread_time() - began)
+            charge(time.monotonic() - began)
         try:
             resume, given = steps.send, (yield awaited)
         except BaseException as error:
             resume, given = steps.throw, error
 
 
+async def take_turn(visit: Visit) -> None:
+    """Before work that may be dear. Raises OverLimit."""
+    while rest_s := visit.rest_s():  # noqa: ASYNC110
+        await asyncio.sleep(rest_s)
+    visit.confirm()
+
+
 @contextmanager
 def in_leader(visit: Visit) -> Iterator[None]:
     """For a command, which runs later and in the leader's task. Raises OverLimit."""
     visit.confirm()
-    began = time.thread_time()
+    began = time.monotonic()
     try:
         yield
     finally:
-        visit.charge_time(time.thread_time() - began)
+        visit.charge_time(time.monotonic() - began)

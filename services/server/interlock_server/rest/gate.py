@@ -7,7 +7,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from interlock_server.limits import OverLimit, Visit
-from interlock_server.metering import metered
+from interlock_server.metering import metered, take_turn
 from interlock_server.metrics import Metrics
 from interlock_server.rest.access import admit
 from interlock_server.rest.browsers import refuse_other_sites
@@ -45,7 +45,7 @@ async def read_body(request: Request, limit: int, within_s: float = BODY_WITHIN_
         ) from None
     finally:
         visit.charge_bytes(len(body))
-    visit.confirm()
+    await take_turn(visit)
     return bytes(body)
 
 
@@ -86,6 +86,7 @@ class Gate:
             visit.charge_bytes(len(message.get("body", b"")))
             await send(message)
 
+        await take_turn(visit)
         await self._app(request.scope, await self._checked(request), charging)
 
     async def _checked(self, request: Request) -> Receive:

@@ -21,7 +21,7 @@ from interlock_gateway.proof import authorization
 from interlock_proto.v1 import admission_pb2 as wire
 from interlock_proto.v1 import admission_pb2_grpc
 from interlock_server.limits import Visit
-from interlock_server.metering import metered
+from interlock_server.metering import metered, take_turn
 from interlock_server.rest import access, accounts, events, inventory, jobs
 from interlock_server.rest.access import Caller
 from interlock_server.rest.parameters import Limit, Wait
@@ -209,6 +209,7 @@ class Admission(admission_pb2_grpc.AdmissionServiceServicer):
             context.add_done_callback(lambda _: visit.end())  # type: ignore[arg-type]
             try:
                 visit.charge_bytes(request.ByteSize())
+                await take_turn(visit)
                 yield caller.require_role(roles)
             finally:
                 visit.end()
