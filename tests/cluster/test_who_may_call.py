@@ -219,8 +219,9 @@ def peer_channels(db):
         authority = Authority(connection.execute("SELECT pem FROM authority").fetchone()[0])
     key = keys.new_key()
     host = authority.for_host("a1", keys.signing_request(key), 3600)
+    root, *replica = authority.for_replica()
     pairs = {
-        "replica": authority.for_replica(),
+        "replica": replica,
         "host": (keys.key_pem(key), host.certificate.encode()),
         "gateway": authority.for_own_listener(),
         "nobody": (),
@@ -229,7 +230,7 @@ def peer_channels(db):
     return {
         name: partial(
             grpc.secure_channel,
-            credentials=grpc.ssl_channel_credentials(authority.certificate, *pair),
+            credentials=grpc.ssl_channel_credentials(root, *pair),
             options=options,
         )
         for name, pair in pairs.items()
@@ -272,7 +273,7 @@ def test_every_caller_gets_what_the_rules_say(serve, new_server, db, redis, conn
             with channels[name](address) as channel:
                 for path in (*FOR_REPLICAS, *admission):
                     outcome = rpc_outcome(channel, path, {}, as_peer + callers["admin"])
-                    assert outcome in ("forbidden", "unavailable"), (name, path)
+                    assert outcome == "unavailable", (name, path)  # the handshake fails
         with channels["replica"](address) as channel:
             if index == 0:  # a replica passes its caller's token on, and has no role of its own
                 for path, rule in admission.items():

@@ -128,7 +128,7 @@ def test_an_answer_has_no_deadline_unless_it_is_left_unread():
             held, _ = await connect(b"GET /held HTTP/1.1\r\n\r\n")
             assert await status(held) == 200
             await connect(b"GET /large HTTP/1.1\r\n\r\n")
-            while not met:
+            while not met:  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
             assert await held.read(2) == b"ok"
             assert (met, held.at_eof()) == (["deadline"], False)

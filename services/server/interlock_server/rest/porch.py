@@ -52,12 +52,12 @@ class Porch:
         """Only a 401 is charged, so callers behind one proxy do not share a limit."""
         digest = token_digest(bearer_secret(headers.get("authorization", "")) or "")
         if digest not in self._accepted:
-            self._require_balance(self._account(scope))
+            self._require_balance(self._account("tokens", scope))
 
         async def noting(message: Message) -> None:
             if (status := message.get("status")) == 401:
                 self._accepted.pop(digest, None)
-                self._account(scope).spend(1)
+                self._account("tokens", scope).spend(1)
             elif status and status < 500:
                 self._accepted[digest] = None
                 self._accepted.move_to_end(digest)
@@ -71,8 +71,9 @@ class Porch:
         """A probe is never refused, since it may share its address with a flood."""
         if scope["path"] == "/healthz":
             return await self._app(scope, receive, send)
-        account = self._account(scope)
-        if scope["path"] == "/readyz" and account.wait_s(1):
+        is_probe = scope["path"] == "/readyz"
+        account = self._account("probes" if is_probe else "pages", scope)
+        if is_probe and account.wait_s(1):
             return await self._own_readiness()(scope, receive, send)
         self._require_balance(account)
         account.spend(1)
@@ -97,9 +98,10 @@ class Porch:
             return JSONResponse({"status": "ready"})
         return unavailable("no leader that can decide is in reach").response()
 
-    def _account(self, scope: Scope) -> Account:
+    def _account(self, kind: str, scope: Scope) -> Account:
+        """One for each kind, so that polling keeps no new token out."""
         address, _ = scope.get("client") or ("", 0)
-        return self._strangers.account(address[:64])  # a local proxy's header may give any text
+        return self._strangers.account(f"{kind} {address:.64}")  # a proxy may give any text
 
     def _require_balance(self, account: Account) -> None:
         if wait_s := account.wait_s(1):
