@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import click
+import uvloop
 
 from interlock_agent.daemon import run_until_signalled
 from interlock_agent.dialling import Dialler
@@ -102,7 +103,7 @@ def emulate(
             )
         is_live = script_file == "-"
         steps = _read_script(Path(script_file), emulator) if script_file and not is_live else []
-        run_until_signalled(_run(emulator, steps, is_live))
+        run_until_signalled(_run(emulator, steps, is_live), uvloop.new_event_loop)
 
 
 def _read_script(path: Path, emulator: Emulator) -> list[script.Step]:

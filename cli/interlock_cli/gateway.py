@@ -3,6 +3,7 @@
 from functools import partial
 
 import click
+import uvloop
 
 from interlock import Client, InterlockError, Refused
 from interlock_agent.daemon import run_until_signalled
@@ -37,7 +38,7 @@ def gateway(
             raise CannotStart("--no-auth and --tls exclude each other")
         mutual_tls = tls or not address.is_loopback()
         standalone = Standalone(address, redis, mutual_tls, partial(_ask, client))
-        run_until_signalled(standalone.run(metrics_at or None))
+        run_until_signalled(standalone.run(metrics_at or None), uvloop.new_event_loop)
 
 
 def _ask(client: Client, signing_request: str) -> Credentials:

@@ -142,7 +142,8 @@ def test_a_silent_link_breaks(monkeypatch):
 @pytest.mark.parametrize("seed", range(30))
 def test_a_leader_that_hears_only_changes_knows_what_it_would_from_every_report(seed):
     rng, fold = random.Random(seed), Fold(wire.Register(host="a"), Proof(), 0)
-    truth, known, sent_up = {}, {}, 0
+    truth, known, sent_up, due, inbox = {}, {}, 0, False, Inbox(0)
+    inbox.read(wire.ConnectRequest(sequence=1, register={}).SerializeToString(), 0)
     for now in range(300):
         changed = rng.sample(["n0", "n1", "j0", "j1"], rng.choice([0, 0, 0, 1, 2]))
         truth |= {name: rng.randrange(3) for name in changed}
@@ -153,7 +154,10 @@ def test_a_leader_that_hears_only_changes_knows_what_it_would_from_every_report(
             jobs=[{"id": name, "activity": truth[name]} for name in names if name[0] == "j"],
             nics=[{"nic": "n0", "sent": {"mean_gbps": rng.random()}}] * full,
         )
-        due = fold.add(report, now)
+        message = wire.ConnectRequest(sequence=now + 2, clock_s=now, report=report)
+        body = inbox.read(data := message.SerializeToString(), now)
+        due = (body is not None and fold.add(body, now)) or due
+        assert (inbox.last_full == data) == full
         if rng.random() < 0.03:
             fold.start_again()
             known, due = {}, True
@@ -163,7 +167,7 @@ def test_a_leader_that_hears_only_changes_knows_what_it_would_from_every_report(
             fold.take(news := News(), now)
             known |= {one.nic: one.gbps for one in news.report.links}
             known |= {one.id: one.activity for one in news.report.jobs}
-            sent_up += 1
+            sent_up, due = sent_up + 1, False
             assert not news.report.nics
         assert known == truth
     assert sent_up < 150
@@ -201,6 +205,6 @@ def test_a_drifting_clock_is_not_stale_but_a_late_message_is():
         ).SerializeToString()
 
     for hour in range(1, 1000):
-        assert inbox.read(report(hour + 1, hour * 3600 * 0.9999), hour * 3600) == wire.Report()
+        assert inbox.read(report(hour + 1, hour * 3600 * 0.9999), hour * 3600) is not None
     with pytest.raises(Ended, match="stale"):
         inbox.read(report(1001, 999 * 3600 * 0.9999), 999 * 3600 + 31)

@@ -5,7 +5,7 @@ import contextlib
 import json
 import logging
 import signal
-from collections.abc import Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -96,7 +96,10 @@ class Daemon:
             self._folder.save(memory, self._setup)
 
 
-def run_until_signalled(work: Coroutine[None, None, None]) -> None:
+def run_until_signalled(
+    work: Coroutine[None, None, None],
+    new_loop: Callable[[], asyncio.AbstractEventLoop] | None = None,
+) -> None:
     """SIGTERM or SIGINT cancels the work, once: a second must not cut its clearing up short."""
 
     async def supervise() -> None:
@@ -106,7 +109,8 @@ def run_until_signalled(work: Coroutine[None, None, None]) -> None:
         with contextlib.suppress(asyncio.CancelledError):
             await task
 
-    asyncio.run(supervise())
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        runner.run(supervise())
 
 
 def clear(path: Path, sysfs: Path) -> bool:

@@ -163,20 +163,20 @@ class Telemetry(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    REPORT_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
     AGE_S_FIELD_NUMBER: _builtins.int
-    report: _builtins.bytes
-    """An interlock.v1.Report. Empty if there has been none."""
+    message: _builtins.bytes
+    """The interlock.v1.ConnectRequest that had it. Empty if there has been none."""
     age_s: _builtins.float
     def __init__(
         self,
         *,
-        report: _builtins.bytes = ...,
+        message: _builtins.bytes = ...,
         age_s: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_s", b"age_s", "report", b"report"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_s", b"age_s", "message", b"message"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -26,6 +26,10 @@ class Inbox:
         self._sequence = 0
         self._allowance = float(_BURST)
         self._heard_at = now
+        self._last_state = b""  # of a full report, if nothing has been reported since
+        self.last_full = b""
+        """The whole message, which is a tenth of the size that it has when parsed."""
+        self.last_full_at = now
         self._least_delay_s = math.inf  # between two clocks, so only its changes mean anything
 
     def expect_answer(self) -> None:
@@ -33,7 +37,9 @@ class Inbox:
         self._allowance = min(self._allowance + 1, _BURST)
 
     def read(self, data: bytes, now: float) -> Body | None:
-        """None for a kind of message that only a later release knows."""
+        """A report comes without its telemetry. None if it says nothing new, or is of a kind that
+        only a later release knows.
+        """
         quiet_s, self._heard_at = now - self._heard_at, now
         self._allowance = min(self._allowance + quiet_s * terms.MAX_MESSAGES_PER_S, _BURST) - 1
         if self._allowance < 0:
@@ -55,8 +61,18 @@ class Inbox:
             )
             return register
         if kind == "report":
-            return _checked_report(message.report)
+            return self._read_report(message.report, data, now)
         return _checked_answer(message.answer) if kind == "answer" else None
+
+    def _read_report(self, report: wire.Report, data: bytes, now: float) -> wire.Report | None:
+        """Most repeat the last one, and comparing bytes is far quicker than reading them."""
+        _check_count(len(report.nics))
+        report.ClearField("nics")
+        state, before = report.SerializeToString(), self._last_state
+        self._last_state = state if report.full and not (report.strays or report.intents) else b""
+        if report.full:
+            self.last_full, self.last_full_at = data, now
+        return None if before and state == before else _checked_report(report)
 
     def _check_age(self, delay_s: float, quiet_s: float) -> None:
         if not math.isfinite(delay_s):
@@ -77,8 +93,7 @@ def _parse(data: bytes) -> wire.ConnectRequest:
 
 
 def _checked_report(report: wire.Report) -> wire.Report:
-    """Telemetry decides nothing and is only shown, so the message's size is its one limit."""
-    parts: tuple[Sized, ...] = report.links, report.jobs, report.intents, report.nics, report.strays
+    parts: tuple[Sized, ...] = report.links, report.jobs, report.intents, report.strays
     _check_count(sum(map(len, parts)))
     for link in report.links:
         _check_text(nic=link.nic, state=link.state)

@@ -19,9 +19,7 @@ class Fold:
         self._links: _Links = {}
         self._jobs: _Jobs = {}
         self._answer: wire.Answer | None = None
-        self._last_full = b""  # a tenth of the size that it has when parsed
-        self._last_full_at = now
-        self.owes_telemetry = False
+        self._has_had_full = False
         self.start_again()
 
     def start_again(self) -> None:
@@ -29,7 +27,7 @@ class Fold:
         self.is_announced = False
         self._new_links, self._new_jobs = dict(self._links), dict(self._jobs)
         self._new_answer = self._answer
-        self._first_full = bool(self._last_full)
+        self._first_full = self._has_had_full
         self._intents: dict[str, float] = {}  # when each job starts
         self._strays: list[wire.StrayTraffic] = []
 
@@ -42,6 +40,11 @@ class Fold:
             self._add_report(body, now)
         return self._has_report()
 
+    @property
+    def is_urgent(self) -> bool:
+        """Whether a ceiling may depend on it. A first report mostly confirms what is known."""
+        return not self._first_full and any((self._new_links, self._new_jobs, self._intents))
+
     def take(self, news: News, now: float) -> None:
         if not self.is_announced:
             news.opening.register.CopyFrom(self._register)
@@ -52,9 +55,6 @@ class Fold:
         if self._new_answer is not None:
             news.answer.CopyFrom(self._new_answer)
             self._new_answer = None
-        if self.owes_telemetry:
-            news.telemetry.report, news.telemetry.age_s = self._last_full, now - self._last_full_at
-            self.owes_telemetry = False
 
     def _add_report(self, report: wire.Report, now: float) -> None:
         links: _Links = {
@@ -68,8 +68,8 @@ class Fold:
             self._intents[intent.job] = now + intent.starts_in_s
         if report.full:
             self._links, self._jobs, self._strays = links, jobs, list(report.strays)
-            self._first_full |= not self._last_full
-            self._last_full, self._last_full_at = report.SerializeToString(), now
+            self._first_full |= not self._has_had_full
+            self._has_had_full = True
         else:
             self._links |= links
             self._jobs |= jobs

@@ -28,6 +28,7 @@ LEADERLESS_S = 15.0
 """Streams are then ended, or their agents would keep loans that nobody can recall."""
 
 _REFUSE_AFTER_S = 3.0  # without a leader, so that newcomers try another address
+_LINGER_S = 0.04
 _SWEEP_EVERY_S = 1.0
 _NO_LEADER = "this server cannot reach a leader"
 
@@ -42,6 +43,7 @@ class Gateway:
         self._pacer = Pacer()
         self._folds: dict[int, Fold] = {}
         self._unsent: dict[int, None] = {}  # in order; one that has no fold has ended
+        self._lingering: asyncio.TimerHandle | None = None
         self._link: Link | None = None
         self._led_at = time.monotonic()
         self._closed: str | None = None
@@ -90,30 +92,48 @@ class Gateway:
 
     def _fill(self, frame: Frame) -> None:
         now, size = time.monotonic(), 0
+        if self._lingering:
+            return
         for number in list(itertools.islice(self._unsent, FRAME_STREAMS)):
             del self._unsent[number]
             news = frame.news.add(stream=number, ended=number not in self._folds)
             if not news.ended:
                 self._folds[number].take(news, now)
+                if (stream := self.streams[number]).owes_telemetry:
+                    stream.owes_telemetry, telemetry = False, news.telemetry
+                    telemetry.message = stream.inbox.last_full
+                    telemetry.age_s = now - stream.inbox.last_full_at
             if (size := size + news.ByteSize()) > FRAME_BYTES:
                 return
 
     async def _hear(self, frame: Frame) -> None:
         for directive in frame.directives:
-            if (fold := self._folds.get(number := directive.stream)) is None:
+            if (number := directive.stream) not in self._folds:
                 continue
             if directive.wants_telemetry:
-                fold.owes_telemetry = True
-                self._send_soon(number)
+                self.streams[number].owes_telemetry = True
+                self._send_soon(number, urgent=True)
             if directive.HasField("ending"):
                 ending = directive.ending
                 self.streams[number].end(Ended(StatusCode[ending.code], ending.message))
             elif directive.response:
                 self.streams[number].push(directive.response)
 
-    def _send_soon(self, number: int) -> None:
+    def _send_soon(self, number: int, *, urgent: bool = False) -> None:
+        """What decides nothing waits for company, since a frame costs more than what is in it."""
+        if not self._link:
+            return
+        if urgent:
+            self._stop_lingering()
+        elif not self._unsent and not self._lingering:
+            self._lingering = asyncio.get_running_loop().call_later(_LINGER_S, self._stop_lingering)
+        self._unsent[number] = None
+
+    def _stop_lingering(self) -> None:
+        if self._lingering:
+            self._lingering.cancel()
+        self._lingering = None
         if self._link:
-            self._unsent[number] = None
             self._link.wake()
 
     async def _connect(self, _: object, context: Context) -> None:
@@ -160,6 +180,4 @@ class Gateway:
         while True:
             body = await stream.read(terms.SILENCE_S)
             if body is not None and fold.add(body, time.monotonic()):
-                self._send_soon(number)
-            if isinstance(body, wire.Report) and body.full:
-                stream.beat()
+                self._send_soon(number, urgent=fold.is_urgent)

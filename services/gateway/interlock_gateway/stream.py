@@ -23,8 +23,9 @@ class Stream:
     def __init__(self, context: Context) -> None:
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         """Only ever fails, with the first reason."""
+        self.owes_telemetry = False
         self._context = context
-        self._inbox = Inbox(time.monotonic())
+        self.inbox = Inbox(time.monotonic())
         self._push: bytes | None = None
         self._due = asyncio.Event()
         self._read_by = self._written_by = math.inf
@@ -34,11 +35,6 @@ class Stream:
         """Desired state is whole, so it replaces any that is still unsent."""
         self._push = response
         self._due.set()
-
-    def beat(self) -> None:
-        """Only now and then: answering every report would double the cost of an idle stream."""
-        if time.monotonic() > self._written_at + _QUIET_S:
-            self._due.set()
 
     def end(self, why: Exception) -> None:
         if not self.ended.done():
@@ -64,13 +60,18 @@ class Stream:
         self._read_by = math.inf
         if not isinstance(data, bytes):
             raise Ended(StatusCode.OK, "the agent closed the stream")
-        return self._inbox.read(data, time.monotonic())
+        now = time.monotonic()
+        body = self.inbox.read(data, now)
+        # Only now and then: answering every full report would double the cost of an idle stream.
+        if self.inbox.last_full is data and now > self._written_at + _QUIET_S:
+            self._due.set()
+        return body
 
     async def write_forever(self) -> None:
         while await self._due.wait():
             self._due.clear()
             if self._push:
-                self._inbox.expect_answer()
+                self.inbox.expect_answer()
             data, self._push = self._push or _HEARTBEAT, None
             self._written_at = time.monotonic()
             self._written_by = self._written_at + terms.SILENCE_S

@@ -17,6 +17,8 @@ MAX_URL_BYTES = 16 * 1024
 MAX_HEADER_BYTES = 64 * 1024
 MAX_HEADERS = 128
 MAX_PIPELINED = 128
+HAS_GONE = "interlock.has_gone"
+"""In a request's scope: a function that says whether its client has hung up."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,6 +162,7 @@ class Connection(HttpToolsProtocol):
         self._rest()
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope[HAS_GONE] = lambda: self not in self._pool.open
         self._in_hand += 1
         self._rest()
         try:

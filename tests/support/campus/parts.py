@@ -9,6 +9,8 @@ import threading
 import time
 from collections import Counter
 
+import uvloop
+
 from interlock_emulator.fleet import Emulator, Part, quieten_collector
 from interlock_emulator.workload import Mode
 
@@ -136,4 +138,4 @@ def _run(pipe, log_file, part, hosts, phases, dialler):
                 question, arguments = pipe.recv()
                 pipe.send(getattr(remote, question)(*arguments))
 
-    asyncio.run(serve())
+    uvloop.run(serve())

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from interlock_proto.internal.peer_pb2 import ForwardRequest, ForwardResponse, Header
 from interlock_server.cluster.peer import NotLeading, Peer, failures_of_peer
 from interlock_server.cluster.replica import Replica
+from interlock_server.connections import HAS_GONE
 from interlock_server.leader import Unavailable
 from interlock_server.rest.problems import unavailable
 from interlock_server.service import Service
@@ -34,13 +35,12 @@ class Front:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or not scope["path"].startswith(("/v1/", _READY)):
             return await self._app(scope, receive, send)
-        incoming = _Incoming(receive)
         try:
             await self._replica.ask_leader(
-                lambda service: self._answer(service, scope, incoming.receive, send),
-                lambda peer: _forward(peer, scope, incoming.receive, send),
+                lambda service: self._answer(service, scope, receive, send),
+                lambda peer: _forward(peer, scope, receive, send),
                 patient=scope["path"] != _READY,
-                is_abandoned=incoming.is_abandoned,
+                is_abandoned=scope[HAS_GONE],
             )
         except Unavailable as error:
             await unavailable(str(error)).response()(scope, receive, send)
@@ -64,25 +64,6 @@ class Front:
 
     async def _answer(self, service: Service, scope: Scope, receive: Receive, send: Send) -> None:
         await self._app({**scope, "state": {"service": service}}, receive, send)
-
-
-class _Incoming:
-    """A request's messages, which can be looked into without taking any."""
-
-    def __init__(self, receive: Receive) -> None:
-        self._receive = receive
-        self._peeked: list[Message] = []
-
-    async def receive(self) -> Message:
-        return self._peeked.pop(0) if self._peeked else await self._receive()
-
-    async def is_abandoned(self) -> bool:
-        # A long body is left alone, as it then breaks off by itself.
-        if not (self._peeked and self._peeked[-1].get("more_body")):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(0):
-                    self._peeked.append(await self._receive())
-        return bool(self._peeked) and self._peeked[-1]["type"] == "http.disconnect"
 
 
 async def _forward(peer: Peer, scope: Scope, receive: Receive, send: Send) -> None:

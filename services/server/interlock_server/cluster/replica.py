@@ -105,20 +105,18 @@ class Replica:
         here: Callable[[Service], Awaitable[_Result]],
         there: Callable[[Peer], Awaitable[_Result]] | None,
         patient: bool = True,
-        is_abandoned: Callable[[], Awaitable[bool]] | None = None,
+        is_abandoned: Callable[[], bool] = lambda: False,
     ) -> _Result:
         """Raises Unavailable. Without `there` it raises NotLeading, rather than go elsewhere."""
         patience_s = _FIRST_PATIENCE_S if self._introduction else PATIENCE_S
         deadline = time.monotonic() + patience_s if patient else -math.inf
-        is_late = False
         while True:
             if self.election.has_just_thawed():
-                is_late = True
                 await asyncio.sleep(_THAW_S)  # to read on, and so hear of callers that have gone
             if self.service:
                 await self.election.confirm()
             # Its caller may have had it done elsewhere, and have changed the same thing since.
-            if is_late and is_abandoned and await is_abandoned():
+            if is_abandoned():
                 raise Unavailable("the caller has gone")
             if self._gone and there:
                 raise Unavailable(self._gone)
@@ -131,7 +129,6 @@ class Replica:
                     return await there(self._peer)
             if time.monotonic() > deadline:
                 raise Unavailable("no leader can be reached")
-            is_late = True
             await asyncio.sleep(_LOOK_AGAIN_S)
 
     def supersede(self, epoch: int, holder: Holder) -> None:

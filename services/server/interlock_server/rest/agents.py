@@ -30,7 +30,7 @@ async def get_agent(caller: Reader, name: str) -> api.Agent:
     if (agent := caller.loop.roster.agents.get(name)) is None:
         raise Refusal(Why.NOT_FOUND, f"no agent is connected for {quoted(name)}")
     last = await agent.attachment.telemetry(agent.stream) or Telemetry()
-    telemetry = {nic.nic: nic for nic in wire.Report.FromString(last.report).nics}
+    telemetry = {nic.nic: nic for nic in wire.ConnectRequest.FromString(last.message).report.nics}
     nics = []
     for nic, nominal_gbps in agent.plan.nics:
         gbps, state = agent.links.get(nic, (None, "not reported"))
@@ -48,7 +48,7 @@ async def get_agent(caller: Reader, name: str) -> api.Agent:
         version=agent.version,
         enforcer=agent.enforcer,
         connected_at=agent.since,
-        reported_at=caller.leader.now() - last.age_s if last.report else None,
+        reported_at=caller.leader.now() - last.age_s if last.message else None,
         up_to_date=(in_use.epoch, in_use.sequence) == (caller.leader.store.epoch, agent.pushed),
         error=agent.answer.error or None,
         nics=nics,
