@@ -1,7 +1,7 @@
 """16,384 emulated agents on gateways, with jobs and faults. Then a gateway dies, and the leader.
 
 Postgres, Redis, two replicas, the gateways and the emulators are real processes on this machine.
-The emulators run at a lower priority, and their delays are in every time that ends at an agent.
+The emulators share its cores, and their delays are in every time that ends at an agent.
 The baseline is a bare gRPC server, which holds the same agents' streams and parses nothing.
 """
 
@@ -37,6 +37,8 @@ BASELINE_HOSTS = 2048
 ROUND_S = 9.4
 """Between an agent's full reports. A cost is measured over whole rounds."""
 GIVE_UP_S = 600
+HUGE_PAGES = {"PYTHONMALLOC": "malloc", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+"""An idle stream's memory is cold each time that it is used."""
 
 
 def campus(hosts):
@@ -44,6 +46,13 @@ def campus(hosts):
     racks, zone, _, buildings = CAMPUS.shape
     shape = racks, zone, hosts // (racks * zone * buildings), buildings
     return generate(Clos(shape, CAMPUS.oversubscription))
+
+
+def share_gently(pids):
+    """Otherwise each message would make one of them take the core from another."""
+    for pid in pids:
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            os.sched_setscheduler(int(thread), os.SCHED_BATCH, os.sched_param(0))
 
 
 def cpu_s(pid):
@@ -175,7 +184,8 @@ class Run:
         self.background.fill()
         self.probes.fill()
         print(f"\nJobs submitted in {time.monotonic() - began:.0f} s")
-        time.sleep(ROUND_S)
+        seconds_until_none(self._unconnected, began)
+        time.sleep(2 * ROUND_S)
 
     def work(self, minutes):
         readings, carried = [Reading.of(self.kinds)], self.site.redis_bytes()
@@ -286,9 +296,9 @@ def measure(run, minutes, churn):
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.option("--minutes", type=click.FloatRange(0), default=10, help="With jobs and faults.")
 @click.option("--hosts", type=click.Choice([2048, 4096, 8192, 16384]), default=16384)
-@click.option("--gateways", type=click.IntRange(2), default=8)
+@click.option("--gateways", type=click.IntRange(2), default=6)
 @click.option("--emulators", type=click.IntRange(1), default=2, help="Processes.")
-@click.option("--nice", type=click.IntRange(0, 19), default=5, help="Of the emulators.")
+@click.option("--nice", type=click.IntRange(0, 19), default=0, help="Of the emulators.")
 @click.option("--tls/--no-tls", default=True, help="Tokens, and mutual TLS with enrolled hosts.")
 @click.option("--lean/--no-lean", default=True, help="As `interlock emulate --lean`.")
 @click.option("--phases", "cycle", type=phases, default="290,10", help="Each job's, in seconds.")
@@ -297,6 +307,7 @@ def measure(run, minutes, churn):
 def main(minutes, hosts, gateways, emulators, nice, tls, lean, cycle, churn, logs):
     sys.stdout.reconfigure(line_buffering=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # or Postgres would be left running
+    os.environ.update(HUGE_PAGES)
     fabric, dial = campus(hosts), LeanDialler if lean else Dialler
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -304,6 +315,7 @@ def main(minutes, hosts, gateways, emulators, nice, tls, lean, cycle, churn, log
             with ExitStack() as stack:
                 run = Run(stack, folder, fabric, gateways, emulators, tls, cycle, dial)
                 run.parts.be_nice(nice)
+                share_gently(run.kinds["Gateways"] + run.kinds["Emulators"])
                 measure(run, minutes, churn)
             with ExitStack() as stack:
                 baseline(stack, folder, fabric, tls, dial)

@@ -58,7 +58,7 @@ class Throttle(Answer):
     """Why a running job gets less than its guarantee."""
 
     code: str
-    """`brownout`, or `broken` when a NIC or cut that it needs is down."""
+    """`brownout`; `broken` when a NIC or cut that it needs is down; `frozen` under a freeze."""
     message: str
     assured_gbps: float
     """What it can count on, per GPU, without loans."""
