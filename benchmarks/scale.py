@@ -302,7 +302,7 @@ def measure(run, minutes, churn):
 @click.option("--tls/--no-tls", default=True, help="Tokens, and mutual TLS with enrolled hosts.")
 @click.option("--lean/--no-lean", default=True, help="As `interlock emulate --lean`.")
 @click.option("--phases", "cycle", type=phases, default="290,10", help="Each job's, in seconds.")
-@click.option("--churn", type=click.FloatRange(0.01), default=2, help="Jobs replaced a second.")
+@click.option("--churn", type=click.FloatRange(0.01), default=0.5, help="Jobs replaced a second.")
 @click.option("--logs", type=click.Path(file_okay=False, path_type=Path), help="To keep them in.")
 def main(minutes, hosts, gateways, emulators, nice, tls, lean, cycle, churn, logs):
     sys.stdout.reconfigure(line_buffering=True)

@@ -40,7 +40,7 @@ class Metrics(Collector):
         self._tick, self._lateness, self._commit = (
             Histogram(f"interlock_{name}_seconds", text, buckets=_BUCKETS, registry=registry)
             for name, text in (
-                ("tick_duration", "Time for one tick of the loop, with its pushes."),
+                ("tick_duration", "Time for one tick of the loop."),
                 ("tick_lateness", "How long after it was due a tick began."),
                 ("commit_duration", "Time to commit one batch."),
             )
@@ -80,6 +80,7 @@ class Metrics(Collector):
             ("hosts_held", "Hosts with a hold.", sum(map(topology.has_host, view.records.holds))),
             ("links_degraded", "Links down or slow.", len(degraded & topology.link_index.keys())),
             ("agents_connected", "Hosts with a live stream.", len(loop.roster.agents)),
+            ("pushes_waiting", "Hosts that are due a push.", len(loop.backlog)),
             ("agents_failing", "Agents that hold less than they are asked.", loop.roster.failing()),
             (
                 "loop_frozen",

@@ -32,6 +32,8 @@ class Moves:
     jobs: list[str]
     hosts: list[str]
     """Those with a cut come before those with a raise."""
+    cuts: int = 0
+    """How many of them have a cut."""
 
 
 class Governor:
@@ -85,10 +87,13 @@ class Governor:
         if frozen:
             self.sharing.freeze_at(self._ceilings.wire_gbps)
         moved, cut = self._ceilings.moved_since(before)
-        in_order = [*np.flatnonzero(cut).tolist(), *np.flatnonzero(moved & ~cut).tolist()]
-        hosts = [host for number in in_order for host in entrants.jobs[number].hosts]
+        lowered, raised = (
+            [host for n in np.flatnonzero(which).tolist() for host in entrants.jobs[n].hosts]
+            for which in (cut, moved & ~cut)
+        )
         rerated = np.flatnonzero(self._ceilings.rate_gbps != before.rate_gbps).tolist()
-        return Moves([entrants.jobs[n].id for n in rerated], list(dict.fromkeys(hosts + others)))
+        hosts = list(dict.fromkeys(lowered + raised + others))
+        return Moves([entrants.jobs[n].id for n in rerated], hosts, len(set(lowered)))
 
     def news(self, now: float) -> Iterator[Event]:
         """Apart from the tick, since ceilings must not wait for their explanations."""

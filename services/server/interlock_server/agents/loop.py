@@ -17,6 +17,7 @@ from interlock_gateway.endings import Ended
 from interlock_gateway.tasks import until_one_ends
 from interlock_proto.v1 import agent_pb2 as wire
 from interlock_server.agents import desired
+from interlock_server.agents.backlog import Backlog
 from interlock_server.agents.roster import Agent, Roster
 from interlock_server.leader import TICK_S, Leader, Unavailable
 from interlock_server.slices import Slices
@@ -35,6 +36,7 @@ class Loop:
 
     def __init__(self, leader: Leader) -> None:
         self.roster = Roster()
+        self.backlog = Backlog()
         self.on_tick: Callable[[float, float], None] = lambda late_s, took_s: None
         self.on_drop: Callable[[], None] = lambda: None
         self._leader = leader
@@ -54,7 +56,7 @@ class Loop:
 
     async def run(self) -> None:
         """Until it is cancelled."""
-        await until_one_ends(self._tick_forever(), self._save_forever())
+        await until_one_ends(self._tick_forever(), self._push_forever(), self._save_forever())
 
     async def flush(self) -> None:
         """Returns once it has stored all that it has, and so behind every earlier command."""
@@ -142,18 +144,25 @@ class Loop:
                         await self._hurried.wait()
 
     async def _tick(self, slices: Slices) -> None:
-        leader, governor, agents = self._leader, self.governor, self.roster.agents
+        leader, governor = self._leader, self.governor
         topology = governor.topology
         moves = governor.tick(leader.view.records, leader.view.claims, leader.now())
         if governor.topology is not topology:
             self._follow_new_fabric()
         leader.watch.wake(moves.jobs)
-        for host in moves.hosts:
-            if agent := agents.get(host):
-                self.push(agent)
-                await slices.breathe()
+        if moves.hosts:
+            self.backlog.add(moves)
+            await asyncio.sleep(0)  # ceilings go before their explanations
         for event in governor.news(leader.now()):
             self._log(event)
+            await slices.breathe()
+
+    async def _push_forever(self) -> None:
+        """Apart from the tick, or a fault that moves thousands of hosts would hold the next up."""
+        slices = Slices()
+        while True:
+            if agent := self.roster.agents.get(await self.backlog.next()):
+                self.push(agent)
             await slices.breathe()
 
     def _follow_new_fabric(self) -> None:
