@@ -1,9 +1,11 @@
+import logging
 import os
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
+from interlock_cli import logs
 from interlock_cli.main import main
 from support.fabrics import racks
 from support.postgres import Postgres, find_binaries
@@ -24,6 +26,14 @@ def pytest_runtest_makereport():
 def _no_settings_from_outside(monkeypatch):
     for name in [name for name in os.environ if name.startswith("INTERLOCK_")]:
         monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def _no_log_from_an_earlier_command():
+    """A command that runs in this process starts its log, and never stops it."""
+    yield
+    logging.root.removeHandler(logs._HANDLER)
+    logs.log.setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")
@@ -56,7 +66,7 @@ def new_server(tmp_path):
     servers = []
 
     def make(db, fabric=None, *flags, **options):
-        servers.append(Server(tmp_path, db, fabric or racks(2, 2), *flags, **options))
+        servers.append(Server(tmp_path, db, fabric or racks(2, 2), *flags, fork=True, **options))
         return servers[-1]
 
     yield make

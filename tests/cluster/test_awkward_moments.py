@@ -13,11 +13,6 @@ from interlock_server.store import database
 from support.server import eventually, leads
 
 
-def freeze(server):
-    server.process.send_signal(signal.SIGSTOP)
-    os.waitpid(server.process.pid, os.WUNTRACED)
-
-
 def backends(admin, like="%"):
     query = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND "
     query += "application_name = 'interlock' AND query LIKE %s"
@@ -77,7 +72,7 @@ def test_connections_that_hang_are_left_behind(new_server, db, admin):
 
 def test_a_thawed_replica_drops_a_change_whose_client_has_gone(serve, new_server, db):
     leader, standby = serve(), new_server(db).start()
-    freeze(standby)
+    standby.freeze()
     with socket.create_connection(("127.0.0.1", standby.port)) as client:
         client.sendall(b"DELETE /v1/hosts/a1/holds/operator HTTP/1.1\r\nHost: localhost\r\n\r\n")
         time.sleep(1.5)

@@ -1,7 +1,6 @@
 """Several real servers on one real Postgres."""
 
 import json
-import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -103,8 +102,7 @@ def test_a_leader_frozen_in_a_commit_is_replaced_and_thaws_as_a_standby(serve, n
         stale = pool.submit(old.post, "stale", 8)
         waiting = "SELECT 1 FROM pg_locks WHERE relation = 'jobs'::regclass AND NOT granted"
         eventually(lambda: blocker.execute(waiting).fetchone())
-        old.process.send_signal(signal.SIGSTOP)
-        os.waitpid(old.process.pid, os.WUNTRACED)
+        old.freeze()
         blocker.rollback()
         read = pool.submit(new.http.get, "/v1/tenants/a")
         eventually(lambda: leads(new))

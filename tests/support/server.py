@@ -6,9 +6,11 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import httpx
 
+from support.forked import Forked
 from support.postgres import free_port
 
 INTERLOCK = [sys.executable, "-m", "interlock_cli"]
@@ -28,7 +30,7 @@ def leads(server):
 
 
 class Server:
-    def __init__(self, folder, db, fabric, *flags, auth=False, env=None, scheme="http"):
+    def __init__(self, folder, db, fabric, *flags, auth=False, env=None, scheme="http", fork=False):
         self.port = free_port()
         self.url = f"{scheme}://127.0.0.1:{self.port}"
         self.grpc = f"127.0.0.1:{free_port()}"
@@ -44,6 +46,7 @@ class Server:
         self.env = {"INTERLOCK_ADMIN_TOKEN": ADMIN_TOKEN} if env is None else env
         self.http = self.client(ADMIN_TOKEN if auth else None)
         self.process = None
+        self._fork = fork
 
     def client(self, token):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
@@ -51,7 +54,11 @@ class Server:
 
     def launch(self):
         with self.log_file.open("a") as log:
-            self.process = subprocess.Popen(self.command, stderr=log, env=os.environ | self.env)
+            env = os.environ | self.env
+            if self._fork and self.command[: len(INTERLOCK)] == INTERLOCK:
+                self.process = Forked(self.command[len(INTERLOCK) :], self.log_file, env)
+            else:
+                self.process = subprocess.Popen(self.command, stderr=log, env=env)
 
     def start(self):
         self.launch()
@@ -70,6 +77,11 @@ class Server:
             self.process.send_signal(how)
             return self.process.wait(30)
         return None
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+        threads = Path(f"/proc/{self.process.pid}/task")
+        eventually(lambda: all(") T " in stat.read_text() for stat in threads.glob("*/stat")))
 
     def restart(self):
         self.stop()
