@@ -66,7 +66,9 @@ def new_server(tmp_path):
     servers = []
 
     def make(db, fabric=None, *flags, **options):
-        servers.append(Server(tmp_path, db, fabric or racks(2, 2), *flags, fork=True, **options))
+        servers.append(
+            Server(tmp_path, db, fabric or racks(2, 2), *flags, **{"fork": True} | options)
+        )
         return servers[-1]
 
     yield make

@@ -22,7 +22,7 @@ def command_line(process):
 def test_a_server_hides_its_password_and_keeps_its_process_id(new_server, postgres, form):
     url = postgres.new_database()
     overruled = {"INTERLOCK_DB": "not a database"}
-    server = new_server(form.format(url.partition("@")[2]), env=overruled).start()
+    server = new_server(form.format(url.partition("@")[2]), env=overruled, fork=False).start()
     shown = command_line(server.process)
     assert shown[shown.index("--db") + 1] == "postgresql://***"
     assert "hunter" not in " ".join(shown) + server.log()
