@@ -23,6 +23,7 @@ from interlock_topology.formats import native
 from interlock_topology.generate import Clos, generate
 from support.postgres import free_port
 from support.server import Server
+from support.usage import cpu_s
 
 STREAMS, AFFECTED = 2048, 256
 FABRIC = Clos(shape=(32, 16, 4), oversubscription=(1, 32))
@@ -65,10 +66,6 @@ def show(name, trials):
         f"{name}: the last agent at {last[0]:.0f} ms p50 and {last[1]:.0f} ms p99; "
         f"each agent at {each[0]:.0f} and {each[1]:.0f} ms"
     )
-
-
-def cpu_s(pid):
-    return sum(map(int, Path(f"/proc/{pid}/stat").read_text().split()[13:15])) / 100
 
 
 def resident_mb(pid):

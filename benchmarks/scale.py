@@ -31,6 +31,7 @@ from support.campus.activity import PROBE_HOSTS, Background, Probes
 from support.campus.bare import BareServer
 from support.campus.deployment import Deployment
 from support.campus.parts import Parts
+from support.usage import cpu_s
 
 CAMPUS = PRESETS["campus-131k"]
 BASELINE_HOSTS = 2048
@@ -53,11 +54,6 @@ def share_gently(pids):
     for pid in pids:
         for thread in os.listdir(f"/proc/{pid}/task"):
             os.sched_setscheduler(int(thread), os.SCHED_BATCH, os.sched_param(0))
-
-
-def cpu_s(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return sum(map(int, fields[11:13])) / os.sysconf("SC_CLK_TCK")
 
 
 def resident_mb(pid):

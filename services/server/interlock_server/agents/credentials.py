@@ -16,7 +16,9 @@ from interlock_server.settings import Settings
 from interlock_server.slices import Slices
 from interlock_server.watch import CREDENTIALS
 
-_MAY_STAND_IN = (Role.ADMIN, Role.ENROLLER)  # they could enrol any host
+ENROLLERS = (Role.ADMIN, Role.ENROLLER)
+"""They may enrol any host, so on loopback their tokens stand in for its certificate."""
+
 _LOOK_EVERY_S = 5.0
 _RENEWALS_AT_ONCE = 256
 
@@ -92,6 +94,6 @@ class Credentials:
                 return "an agent needs its host's certificate or, on loopback, a known token"
             if token.has_expired(now):
                 return "the token has expired"
-            if token.role not in _MAY_STAND_IN:
-                return f"this needs the role {' or '.join(_MAY_STAND_IN)}, not {token.role}"
+            if token.role not in ENROLLERS:
+                return f"this needs the role {' or '.join(ENROLLERS)}, not {token.role}"
         return None

@@ -10,6 +10,7 @@ from fastapi import Depends, Request
 from interlock_control.records import Role
 from interlock_gateway.proof import bearer_secret, token_digest
 from interlock_server.agents.bus import GATEWAYS
+from interlock_server.agents.credentials import ENROLLERS
 from interlock_server.agents.loop import Loop
 from interlock_server.leader import Leader
 from interlock_server.limits import Visit
@@ -18,7 +19,6 @@ from interlock_server.rest.problems import Problem
 from interlock_server.service import Service
 
 ADMINS = (Role.ADMIN,)
-ENROLLERS = (*ADMINS, Role.ENROLLER)
 SCHEDULERS = (*ADMINS, Role.SCHEDULER)
 SUBMITTERS = (*SCHEDULERS, Role.TENANT)
 READERS = (*SUBMITTERS, Role.VIEWER)

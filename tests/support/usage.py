@@ -1,0 +1,9 @@
+"""What a process has used."""
+
+import os
+from pathlib import Path
+
+
+def cpu_s(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return sum(map(int, fields[11:13])) / os.sysconf("SC_CLK_TCK")
