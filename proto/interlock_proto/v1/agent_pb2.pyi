@@ -226,6 +226,7 @@ class DesiredState(_message.Message):
     UNLIMITED_LANE_FIELD_NUMBER: _builtins.int
     PROVISIONAL_FIELD_NUMBER: _builtins.int
     CERTIFICATE_FIELD_NUMBER: _builtins.int
+    WATCHLIST_FIELD_NUMBER: _builtins.int
     lossless: _builtins.bool
     """The site's fabric is lossless, so a lane whose priority has no PFC must be refused."""
     provisional: _builtins.bool
@@ -252,6 +253,12 @@ class DesiredState(_message.Message):
     def unlimited_lane(self) -> Global___Lane:
         """The lane that any job may use without a ceiling, if the site has one."""
 
+    @_builtins.property
+    def watchlist(self) -> Global___Watchlist:
+        """Replaces what the agent watches. It is in each push of a stream until one of them is answered,
+        and again after a change. Where it is absent, the agent goes on as before.
+        """
+
     def __init__(
         self,
         *,
@@ -263,14 +270,76 @@ class DesiredState(_message.Message):
         unlimited_lane: Global___Lane | None = ...,
         provisional: _builtins.bool = ...,
         certificate: _builtins.str = ...,
+        watchlist: Global___Watchlist | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["unlimited_lane", b"unlimited_lane", "version", b"version"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["unlimited_lane", b"unlimited_lane", "version", b"version", "watchlist", b"watchlist"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "jobs", b"jobs", "lossless", b"lossless", "nics", b"nics", "provisional", b"provisional", "settings", b"settings", "unlimited_lane", b"unlimited_lane", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "jobs", b"jobs", "lossless", b"lossless", "nics", b"nics", "provisional", b"provisional", "settings", b"settings", "unlimited_lane", b"unlimited_lane", "version", b"version", "watchlist", b"watchlist"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DesiredState: _TypeAlias = DesiredState  # noqa: Y015
+
+@_typing.final
+class Watchlist(_message.Message):
+    """The counters that the site's health rules are about."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WATCHES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def watches(self) -> _containers.RepeatedCompositeFieldContainer[Global___Watch]:
+        """At most 64."""
+
+    def __init__(
+        self,
+        *,
+        watches: _abc.Iterable[Global___Watch] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["watches", b"watches"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Watchlist: _TypeAlias = Watchlist  # noqa: Y015
+
+@_typing.final
+class Watch(_message.Message):
+    """A NIC has this symptom while its counters together have risen by more than `more_than` in the
+    last `within_s`.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    COUNTERS_FIELD_NUMBER: _builtins.int
+    MORE_THAN_FIELD_NUMBER: _builtins.int
+    WITHIN_S_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    more_than: _builtins.float
+    within_s: _builtins.float
+    @_builtins.property
+    def counters(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As in NicTelemetry.counters. Also "pauses_sent", "pauses_received" and "paused_s", which are
+        each the sum over a NIC's priorities.
+        """
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        counters: _abc.Iterable[_builtins.str] | None = ...,
+        more_than: _builtins.float = ...,
+        within_s: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "more_than", b"more_than", "name", b"name", "within_s", b"within_s"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Watch: _TypeAlias = Watch  # noqa: Y015
 
 @_typing.final
 class Nic(_message.Message):
@@ -492,6 +561,7 @@ class Report(_message.Message):
     INTENTS_FIELD_NUMBER: _builtins.int
     NICS_FIELD_NUMBER: _builtins.int
     STRAYS_FIELD_NUMBER: _builtins.int
+    CONDITION_FIELD_NUMBER: _builtins.int
     full: _builtins.bool
     """Every NIC, job and figure is here. The first report on a stream is full."""
     @_builtins.property
@@ -508,6 +578,10 @@ class Report(_message.Message):
     def strays(self) -> _containers.RepeatedCompositeFieldContainer[Global___StrayTraffic]:
         """Only in a full report."""
 
+    @_builtins.property
+    def condition(self) -> Global___Condition:
+        """Only in a full report. Absent if the agent cannot tell yet, which changes nothing."""
+
     def __init__(
         self,
         *,
@@ -517,14 +591,104 @@ class Report(_message.Message):
         intents: _abc.Iterable[Global___CollectiveIntent] | None = ...,
         nics: _abc.Iterable[Global___NicTelemetry] | None = ...,
         strays: _abc.Iterable[Global___StrayTraffic] | None = ...,
+        condition: Global___Condition | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["condition", b"condition"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["full", b"full", "intents", b"intents", "jobs", b"jobs", "links", b"links", "nics", b"nics", "strays", b"strays"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["condition", b"condition", "full", b"full", "intents", b"intents", "jobs", b"jobs", "links", b"links", "nics", b"nics", "strays", b"strays"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Report: _TypeAlias = Report  # noqa: Y015
+
+@_typing.final
+class Condition(_message.Message):
+    """All that is wrong with a host, and where its cables lead. It has no figure that keeps moving, so
+    that a gateway can pass on only changes.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SYMPTOMS_FIELD_NUMBER: _builtins.int
+    NEIGHBOURS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def symptoms(self) -> _containers.RepeatedCompositeFieldContainer[Global___Symptom]: ...
+    @_builtins.property
+    def neighbours(self) -> _containers.RepeatedCompositeFieldContainer[Global___Neighbour]: ...
+    def __init__(
+        self,
+        *,
+        symptoms: _abc.Iterable[Global___Symptom] | None = ...,
+        neighbours: _abc.Iterable[Global___Neighbour] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["neighbours", b"neighbours", "symptoms", b"symptoms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Condition: _TypeAlias = Condition  # noqa: Y015
+
+@_typing.final
+class Symptom(_message.Message):
+    """Something that a health rule may act on."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    DEVICE_FIELD_NUMBER: _builtins.int
+    EVIDENCE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """A watch's name, "pcie_downgrade" or "gpu_throttled"."""
+    device: _builtins.str
+    """A NIC's name, or such as "GPU 3"."""
+    evidence: _builtins.str
+    """What first showed it, such as "symbol_error rose by 131 in 20 min"."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        device: _builtins.str = ...,
+        evidence: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "evidence", b"evidence", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Symptom: _TypeAlias = Symptom  # noqa: Y015
+
+@_typing.final
+class Neighbour(_message.Message):
+    """What LLDP says is at the other end of one of a NIC's cables."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NIC_FIELD_NUMBER: _builtins.int
+    SWITCH_FIELD_NUMBER: _builtins.int
+    PORT_ID_FIELD_NUMBER: _builtins.int
+    PORT_DESCRIPTION_FIELD_NUMBER: _builtins.int
+    nic: _builtins.str
+    switch: _builtins.str
+    """Its system name, or else its chassis id."""
+    port_id: _builtins.str
+    port_description: _builtins.str
+    def __init__(
+        self,
+        *,
+        nic: _builtins.str = ...,
+        switch: _builtins.str = ...,
+        port_id: _builtins.str = ...,
+        port_description: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["nic", b"nic", "port_description", b"port_description", "port_id", b"port_id", "switch", b"switch"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Neighbour: _TypeAlias = Neighbour  # noqa: Y015
 
 @_typing.final
 class LinkState(_message.Message):
@@ -535,21 +699,25 @@ class LinkState(_message.Message):
     NIC_FIELD_NUMBER: _builtins.int
     GBPS_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
+    DOWNS_FIELD_NUMBER: _builtins.int
     nic: _builtins.str
     gbps: _builtins.float
     """0 while it is not active. Absent if the agent cannot tell, which changes nothing."""
     state: _builtins.str
     """As the device words it, such as "ACTIVE" or "DOWN (Polling)", or why the agent cannot tell."""
+    downs: _builtins.int
+    """How often it has gone down since the agent started, between samples too."""
     def __init__(
         self,
         *,
         nic: _builtins.str = ...,
         gbps: _builtins.float | None = ...,
         state: _builtins.str = ...,
+        downs: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_gbps", b"_gbps", "gbps", b"gbps"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gbps", b"_gbps", "gbps", b"gbps", "nic", b"nic", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gbps", b"_gbps", "downs", b"downs", "gbps", b"gbps", "nic", b"nic", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__gbps: _TypeAlias = _typing.Literal["gbps"]  # noqa: Y015
     _WhichOneofArgType__gbps: _TypeAlias = _typing.Literal["_gbps", b"_gbps"]  # noqa: Y015
