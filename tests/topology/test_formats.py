@@ -208,6 +208,15 @@ def test_where_no_hca_has_a_name_each_is_a_host_named_by_its_guid():
     assert [host.name for host in reading.fabric.hosts] == [f"0x{n:016x}" for n in (1, 2)]
 
 
+def test_a_switch_can_be_known_again_when_its_namesake_has_gone():
+    first = ("MF0;leaf:MQM8700/U1#1", "n1 mlx5_0")
+    both, one = read(dump(first, ("leaf#2", "n2 mlx5_0"))), read(dump(first))
+    guid = f"0x{0:016x}"
+    assert both.guids[guid] == one.guids["leaf"] == (guid, "leaf")
+    cabled = [read(source).cabled for source in (DUMP, JSON, YAML, SLURM, CSV)]
+    assert cabled == [True, True, True, False, False]
+
+
 def test_tiers_survive_a_service_leaf_and_a_host_on_a_spine():
     racks_ = [*hcas("n1 n2 n3", *["l1"] * 4), *hcas("n4 n5 n6", *["l2"] * 4)]
     uplinks = [(leaf, spine) for leaf in ("l1", "l2", "service") for spine in ("s1", "s2")]

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from interlock_topology.errors import InputError
 from interlock_topology.fabric import FabricBuilder, Host, Switch
@@ -38,7 +38,8 @@ def read(text: str, assumptions: Assumptions) -> Reading:
 
     builder = FabricBuilder()
     first_lines = {host: dump.nodes[node].line for (node, _), (host, _) in reversed(nics.items())}
-    switch_names = _switch_names(dump, switch_ids, UniqueNames(first_lines))
+    described = {node_id: _cleaned(dump.nodes[node_id].description) for node_id in switch_ids}
+    switch_names = _switch_names(described, UniqueNames(first_lines))
     gpus, gpu_type = notes.gpus_per_host(), notes.gpu_type()
     line = 0
     try:
@@ -66,7 +67,12 @@ def read(text: str, assumptions: Assumptions) -> Reading:
         lines = some([str(cable.line) for cable in dump.one_sided])
         notes.warnings.append(f"cables that only one end lists were kept, on lines {lines}")
     fabric = builder.build(notes.usable_fraction())
-    return notes.finish("ibnetdiscover", fabric, _raw_counts(dump, adapters, switch_ids))
+    guids = {
+        name: tuple(filter(None, (_guid(node_id), described[node_id])))
+        for node_id, name in switch_names.items()
+    }
+    reading = notes.finish("ibnetdiscover", fabric, _raw_counts(dump, adapters, switch_ids))
+    return replace(reading, cabled=True, guids=guids)
 
 
 def _guid(node_id: str) -> str:
@@ -179,18 +185,19 @@ def _tiers(
     return infer_tiers(neighbours, hosts_on, serving)
 
 
-def _switch_names(dump: Dump, switch_ids: set[str], unique: UniqueNames) -> dict[str, str]:
-    """`MF0;leaf1:MQM8700/U1` is leaf1. Where descriptions repeat, the GUID tells them apart."""
-    wanted = {}
-    for node_id in sorted(switch_ids):
-        description = dump.nodes[node_id].description
-        if match := _MANAGED_SWITCH.fullmatch(description):
-            description = match[1] + match[2].removesuffix("/U1").replace("/", "-")
-        wanted[node_id] = description
-    uses = Counter(wanted.values())
+def _cleaned(description: str) -> str:
+    """`MF0;leaf1:MQM8700/U1` is leaf1."""
+    if match := _MANAGED_SWITCH.fullmatch(description):
+        return match[1] + match[2].removesuffix("/U1").replace("/", "-")
+    return description
+
+
+def _switch_names(described: dict[str, str], unique: UniqueNames) -> dict[str, str]:
+    """Where descriptions repeat, the GUID tells them apart."""
+    uses = Counter(described.values())
     names = {
         node_id: unique.claim(name if name and uses[name] == 1 else _guid(node_id))
-        for node_id, name in wanted.items()
+        for node_id, name in sorted(described.items())
     }
     return dict(sorted(names.items(), key=lambda item: natural_key(item[1])))
 

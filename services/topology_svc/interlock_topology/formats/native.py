@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, Any, NotRequired
 
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, with_config
@@ -105,7 +106,8 @@ def _read(document: Any, notes: Notes, format_name: str) -> Reading:
     usable = file.get("usable_fraction")
     fabric = builder.build(notes.usable_fraction() if usable is None else usable)
     found = {"hosts": len(fabric.hosts), "switches": len(fabric.switches)}
-    return notes.finish(format_name, fabric, found | {"links": len(fabric.links)})
+    reading = notes.finish(format_name, fabric, found | {"links": len(fabric.links)})
+    return replace(reading, cabled=True)
 
 
 def _validate(document: Any) -> _File:

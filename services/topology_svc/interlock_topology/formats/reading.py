@@ -88,6 +88,10 @@ class Reading:
     """Raw counts of what is in the file, in the format's own terms."""
     assumed: tuple[Assumed, ...]
     warnings: tuple[str, ...]
+    cabled: bool = False
+    """The format names real cables and ports, and not only a hierarchy."""
+    guids: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """By switch: what any scan of the subnet may call it. Its GUID, then its description."""
 
 
 def _flag(name: str) -> str:
