@@ -13,7 +13,7 @@ from interlock_topology.topology import Topology
 class Capacity:
     def __init__(self, topology: Topology, link_gbps: Mapping[str, float]) -> None:
         """`link_gbps` has the links that are below nominal. It may name links that are gone."""
-        self._topology = topology
+        self.topology = topology
         self.link_gbps: Floats = topology.fabric.links.gbps.copy()
         for link_id, gbps in link_gbps.items():
             if (link := topology.link_index.get(link_id)) is not None:
@@ -32,7 +32,7 @@ class Capacity:
         return twin
 
     def set_links(self, gbps_by_link: Mapping[int, float]) -> None:
-        topology, links = self._topology, list(gbps_by_link)
+        topology, links = self.topology, list(gbps_by_link)
         self.link_gbps[links] = list(gbps_by_link.values())
         for cut in set(topology.cuts.of_link[:, links].ravel().tolist()) - {NO_CUT}:
             # Summed afresh and in order, so a repair restores exactly the nominal figure.

@@ -21,6 +21,7 @@ class Nics:
     """The GPU hosts' NICs, host by host and then by name. NIC n is also cut n."""
 
     names: tuple[str, ...]
+    name_number: Ints  # equal for NICs of one name
     host: Ints
     start: Ints  # host h has the NICs from start[h] to start[h + 1]
     of_link: Ints  # -1 for a link that is on no GPU host
@@ -74,7 +75,7 @@ def find_nics(fabric: Fabric, wiring: Wiring, host_nodes: Ints) -> Nics:
     of_link[on_host] = nic
     host, name = np.divmod(keys, width)
     start = np.searchsorted(host, np.arange(len(host_nodes) + 1))
-    return Nics(tuple(names[index] for index in name.tolist()), host, start, of_link)
+    return Nics(tuple(names[index] for index in name.tolist()), name, host, start, of_link)
 
 
 def find_cuts(fabric: Fabric, wiring: Wiring, nics: Nics, rack_of_host: Ints) -> Cuts:

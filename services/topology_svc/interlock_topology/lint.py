@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from interlock_topology.arrays import Bools
+from interlock_topology.cabling.rails import weak_rails, wrong_rails
 from interlock_topology.names import counted, some
 from interlock_topology.topology import RACK, Topology, level_name
 
@@ -16,6 +17,8 @@ def lint(topology: Topology) -> list[str]:
     return [
         *_capped(list(_stray_cables(topology)), "stray cable"),
         *_capped(list(_split_nvlink_domains(topology)), "split NVLink domain"),
+        *_capped([f"wrong rail: {one.message}" for one in wrong_rails(topology)], "wrong rail"),
+        *_capped(list(_weak_rails(topology)), "weak rail"),
         *_odd_links(topology),
         *_unreachable_parts(topology),
     ]
@@ -35,6 +38,12 @@ def _stray_cables(topology: Topology) -> Iterator[str]:
             f"stray cable {fabric.links.ids[link]}: {fabric.node_name(lower)} and "
             f"{fabric.node_name(upper)} belong to different {level}s, which are kept apart"
         )
+
+
+def _weak_rails(topology: Topology) -> Iterator[str]:
+    """One with no links at all has a warning of its own."""
+    for one in weak_rails(topology, topology.fabric.links.gbps, even_dead=False):
+        yield f"weak rail at {one.part.name}: {one.message}"
 
 
 def _split_nvlink_domains(topology: Topology) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """What follows from a fabric: its GPU hosts in network order, their domains and their cuts."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,6 +50,12 @@ class Topology:
         self.has_nvlink_domains = self.domain_count(NVLINK) < len(self.hosts)
 
         self.link_index = {link_id: index for index, link_id in enumerate(fabric.links.ids)}
+        nodes = [host.name for host in fabric.hosts] + [switch.name for switch in fabric.switches]
+        self.node_index = {name: node for node, name in enumerate(nodes)}
+        ends = np.concatenate((fabric.links.a, fabric.links.b))
+        by_node = np.argsort(ends, kind="stable")
+        self._links_by_node = by_node % max(1, len(fabric.links))
+        self._first_link = np.searchsorted(ends[by_node], np.arange(len(nodes) + 1))
         self.nics = find_nics(fabric, self.wiring, self.host_nodes)
         self.cuts = find_cuts(fabric, self.wiring, self.nics, self.domain_of[RACK])
         self.nominal_gbps = self.cuts.capacities(fabric.links.gbps)
@@ -60,7 +67,9 @@ class Topology:
         self._domain_numbers = [
             {name: number for number, name in enumerate(names)} for names in self._domain_names
         ]
-        self._spellings = {_spelling(host.name): host.name for host in reversed(fabric.hosts)}
+        self._spellings: dict[str, list[str]] = defaultdict(list)
+        for name in nodes:
+            self._spellings[_spelling(name)].append(name)
 
     def domain_count(self, level: int) -> int:
         return len(self.domain_start[level]) - 1
@@ -99,12 +108,41 @@ class Topology:
         rails = self.cuts.of_nic[level, self.nics.start[hosts.start] : self.nics.start[hosts.stop]]
         return name if rails.min() == rails.max() else f"{name}, rail {self.nics.names[nic]}"
 
+    def links_at(self, node: int) -> Ints:
+        return self._links_by_node[self._first_link[node] : self._first_link[node + 1]]
+
+    def nic_links(self, host: str, nic_name: str) -> list[int]:
+        """Several for a bond, and none for a name that the host has no NIC of."""
+        number = self.host_index[host]
+        for nic in range(*self.nics.start[number : number + 2].tolist()):
+            if self.nics.names[nic] == nic_name:
+                return list(self.cuts.links(nic).tolist())
+        return []
+
+    def lower_end(self, link: int) -> tuple[str, str]:
+        """The node that is nearer to the hosts, and its port."""
+        return self._end(link, self.wiring.lower.item(link) == self.fabric.links.a.item(link))
+
+    def upper_end(self, link: int) -> tuple[str, str]:
+        return self._end(link, self.wiring.lower.item(link) != self.fabric.links.a.item(link))
+
+    def spelled_like(self, name: str) -> str | None:
+        """The one host or switch whose name differs only in letter case or by a DNS domain."""
+        alike = self._spellings.get(_spelling(name), ())
+        folded = f"{name.strip().casefold()}."
+        same = [
+            n
+            for n in alike
+            if f"{n.casefold()}.".startswith(folded) or folded.startswith(f"{n.casefold()}.")
+        ]
+        return same[0] if len(same) == 1 else None
+
     def has_host(self, name: str) -> bool:
         return name in self.host_index or name in self.service_hosts
 
     def unknown_host(self, name: str) -> str:
         """Names never match loosely, but a different case or DNS domain gets a hint."""
-        similar = self._spellings.get(_spelling(name))
+        similar = next(filter(self.has_host, self._spellings.get(_spelling(name), ())), None)
         hint = f"; did you mean {quoted(similar)}?" if similar else ""
         return f"the fabric has no host {quoted(name)}{hint}"
 
@@ -112,6 +150,11 @@ class Topology:
         if name in self.service_hosts:
             return f"{quoted(name)} has no GPUs, and so needs no agent"
         return self.unknown_host(name)
+
+    def _end(self, link: int, is_a: bool) -> tuple[str, str]:
+        links = self.fabric.links
+        nodes, ports = (links.a, links.a_port) if is_a else (links.b, links.b_port)
+        return self.fabric.node_name(nodes.item(link)), ports[link]
 
     def _group_rails(self, level: int) -> Rails:
         first, end = np.searchsorted(self.cuts.level, [level, level + 1])

@@ -1,0 +1,1 @@
+"""Which hosts and links are at fault, by the site's rules."""
