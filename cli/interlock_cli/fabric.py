@@ -10,11 +10,9 @@ from typing import Any
 
 import click
 
-from interlock import Client
 from interlock_cli.local import hardware_options, with_assumptions
 from interlock_cli.options import several
 from interlock_cli.output import json_option, plain, print_fields, print_json, refusing
-from interlock_cli.remote import remote
 from interlock_topology import generate as clos
 from interlock_topology.errors import InputError
 from interlock_topology.fabric import Fabric
@@ -138,24 +136,6 @@ def generate(
     with refusing(InputError):
         made = clos.generate(dataclasses.replace(base, rail_optimised=not top_of_rack, **given))
     _write(made, to, output)
-
-
-@fabric.command()
-@_file_argument
-@click.option("--force", is_flag=True, help="Even if it lacks hosts that jobs are on.")
-@remote
-@with_assumptions
-def apply(client: Client, file: Path, force: bool, as_json: bool, assumptions: Assumptions) -> None:
-    """Replace a running server's fabric with FILE. Jobs, link rates and holds are kept."""
-    read, summary = _read(file, assumptions)
-    applied = client.replace_fabric(gzip.compress(native.write_json(read).encode(), 1), force=force)
-    warn(summary["warnings"])
-    if as_json:
-        print_json(applied.model_dump())
-    else:
-        click.echo(
-            f"The fabric now has {counted(applied.hosts, 'host')} and {applied.gpus:,} GPUs."
-        )
 
 
 def warn(warnings: list[str]) -> None:

@@ -1,15 +1,21 @@
-"""interlock host, and interlock link"""
+"""interlock host, interlock link and interlock switch"""
+
+from typing import Any
 
 import click
 
 from interlock import Client, Host, Link
 from interlock.api import Nic
+from interlock_cli.holding import (
+    add_hold_commands,
+    add_service_commands,
+    hold_field,
+    hold_options,
+    owner_option,
+    print_part,
+)
 from interlock_cli.output import moment, plain, print_fields, print_json, print_table, rate
 from interlock_cli.remote import remote
-
-_owner_option = click.option(
-    "--owner", default="operator", show_default=True, help="Each owner has one hold on a host."
-)
 
 
 @click.group()
@@ -77,18 +83,16 @@ def _nic_row(nic: Nic) -> tuple[object, ...]:
 
 
 @host.command()
-@click.argument("name")
-@click.option("--cause", required=True)
-@_owner_option
+@hold_options
 @remote
-def hold(client: Client, name: str, cause: str, owner: str, as_json: bool) -> None:
+def hold(client: Client, name: str, as_json: bool, **terms: Any) -> None:
     """Keep new jobs off a host. Those on it go on."""
-    _print_host(client.hold(name, owner=owner, cause=cause), as_json)
+    _print_host(client.hold(name, **terms), as_json)
 
 
 @host.command()
 @click.argument("name")
-@_owner_option
+@owner_option
 @remote
 def lift(client: Client, name: str, owner: str, as_json: bool) -> None:
     """Lift one owner's hold, and leave the others."""
@@ -117,17 +121,20 @@ def _print_host(answer: Host, as_json: bool) -> None:
             ("GPUs", f"{answer.gpus} {answer.gpu_type or ''}"),
             *((level.capitalize(), name) for level, name in answer.domains.items()),
             ("Labels", ", ".join(f"{key}={value}" for key, value in answer.labels.items())),
-            ("Schedulable", "yes" if answer.schedulable else "no"),
+            (
+                "Schedulable",
+                "as a spare" if answer.spare else "yes" if answer.schedulable else "no",
+            ),
             ("Agent", "connected" if answer.agent_connected else "none"),
             ("Enrolled", answer.enrolled_until and f"until {moment(answer.enrolled_until)}"),
-            *(("Hold", f"{h.owner}, since {moment(h.since)}: {h.cause}") for h in answer.holds),
+            *map(hold_field, answer.holds),
         ]
     )
 
 
 @click.group()
 def link() -> None:
-    """Show or set a link's current rate."""
+    """Show or set a link's current rate, or take it out of service."""
 
 
 @link.command("show")
@@ -154,4 +161,27 @@ def _print_link(answer: Link, as_json: bool) -> None:
     speed = f"{rate(answer.gbps)} of {rate(answer.nominal_gbps)} Gbit/s"
     if answer.observed_gbps is not None:
         speed += f"; its agent's last word was {rate(answer.observed_gbps)}"
-    print_fields([("Link", answer.id), ("Joins", f"{answer.a} and {answer.b}"), ("Rate", speed)])
+    if answer.scanned_gbps is not None:
+        speed += f"; the last scan's was {rate(answer.scanned_gbps)}"
+    fields = [("Link", answer.id), ("Joins", f"{answer.a} and {answer.b}"), ("Rate", speed)]
+    print_fields([*fields, *map(hold_field, answer.holds)])
+
+
+@click.group()
+def switch() -> None:
+    """Take a switch out of service, or put it back."""
+
+
+@switch.command("show")
+@click.argument("name")
+@remote
+def show_switch(client: Client, name: str, as_json: bool) -> None:
+    """Show a switch's holds, and the running jobs that need it."""
+    print_part(client.holds("switch", name)[0], as_json)
+
+
+add_hold_commands(link, "link")
+add_hold_commands(switch, "switch")
+add_service_commands(host, "host")
+add_service_commands(link, "link")
+add_service_commands(switch, "switch")

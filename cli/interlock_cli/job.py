@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from interlock import Client, Job, JobRequest
+from interlock.api import Replacement
 from interlock_cli.loop import why
 from interlock_cli.options import duration
 from interlock_cli.output import moment, print_fields, print_json, print_table, rate
@@ -128,10 +129,21 @@ def show(client: Client, job_id: str, as_json: bool) -> None:
 @job.command()
 @click.argument("job_id", metavar="ID")
 @click.option("--candidates", type=hostlist.expand, metavar="LIST", help="For a waiting job.")
+@click.option("--revision", type=int, help="It has left the hosts replaced up to this one.")
 @remote
-def renew(client: Client, job_id: str, candidates: list[str] | None, as_json: bool) -> None:
+def renew(client: Client, job_id: str, as_json: bool, **patch: Any) -> None:
     """Renew a job's lease."""
-    _print_job(client.renew(job_id, candidates=candidates), as_json)
+    _print_job(client.renew(job_id, **patch), as_json)
+
+
+@job.command()
+@click.argument("job_id", metavar="ID")
+@click.argument("host")
+@click.option("--cause")
+@remote
+def replace(client: Client, job_id: str, host: str, cause: str | None, as_json: bool) -> None:
+    """Give a running job the nearest spare in HOST's place."""
+    _print_job(client.replace_host(job_id, host, cause=cause), as_json)
 
 
 @job.command()
@@ -160,6 +172,12 @@ def print_jobs(jobs: Iterable[Job]) -> None:
     )
 
 
+def _replacement_field(one: Replacement) -> tuple[str, str]:
+    if one.new_host:
+        return "Replaced", f"{one.host} by {one.new_host} at position {one.position}: {one.cause}"
+    return "Needs a host", f"for {one.host}, but {one.reason}: {one.cause}"
+
+
 def _print_job(answer: Job, as_json: bool) -> None:
     if as_json:
         print_json(answer.model_dump())
@@ -178,6 +196,8 @@ def _print_job(answer: Job, as_json: bool) -> None:
             ("Priority", answer.priority),
             ("GPUs", answer.gpus),
             ("Hosts", hostlist.compress(answer.hosts)),
+            ("Revision", answer.revision or None),
+            *map(_replacement_field, answer.replacements),
             ("GPU indices", indices[0] if len(set(indices)) == 1 else " ".join(indices)),
             ("Guarantee", guarantee),
             ("Ceiling", answer.ceiling_gbps and f"{rate(answer.ceiling_gbps)} Gbit/s a GPU{idle}"),

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Literal, Self, TypeVar
 from urllib.parse import quote
@@ -11,6 +11,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from interlock import api
+from interlock.api.health import MAX_REPORTS
 from interlock.errors import InterlockError, Refused
 from interlock.servers import Servers, not_interlock
 
@@ -19,6 +20,9 @@ _PAGE = 1000
 _FABRIC_TIMEOUT_S = 300.0
 _RENEWALS_PER_LEASE = 3
 
+_PLURALS = {"host": "hosts", "link": "links", "switch": "switches"}
+
+_Kind = Literal["host", "link", "switch"]
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
@@ -81,9 +85,18 @@ class Client:
             job = self._call(api.Job, "GET", _path("jobs", job_id), wait=min(left, _LONGEST_WAIT_S))
         return job
 
-    def renew(self, job_id: str, *, candidates: Sequence[str] | None = None) -> api.Job:
-        patch = api.JobPatch(candidates=None if candidates is None else list(candidates))
+    def renew(
+        self, job_id: str, *, candidates: Sequence[str] | None = None, revision: int | None = None
+    ) -> api.Job:
+        """With `revision`, also says that the job has left the hosts that were replaced."""
+        listed = None if candidates is None else list(candidates)
+        patch = api.JobPatch(candidates=listed, revision=revision)
         return self._call(api.Job, "PATCH", _path("jobs", job_id), patch)
+
+    def replace_host(self, job_id: str, host: str, *, cause: str | None = None) -> api.Job:
+        """Asks for another host in that one's place. The job's `replacements` has the answer."""
+        body = api.ReplaceRequest(host=host, **{"cause": cause} if cause else {})
+        return self._call(api.Job, "POST", _path("jobs", job_id, "replace"), body)
 
     def release(self, job_id: str) -> api.Job:
         return self._call(api.Job, "DELETE", _path("jobs", job_id))
@@ -128,13 +141,82 @@ class Client:
     def host(self, name: str) -> api.Host:
         return self._call(api.Host, "GET", _path("hosts", name))
 
-    def hold(self, host: str, *, owner: str, cause: str) -> api.Host:
+    def hold(self, host: str, *, owner: str, cause: str, ends_at: float | None = None) -> api.Host:
         """Keeps new jobs off the host. Those on it go on."""
-        body = api.HoldRequest(cause=cause)
+        body = api.HoldRequest(cause=cause, ends_at=ends_at)
         return self._call(api.Host, "PUT", _path("hosts", host, "holds", owner), body)
 
     def lift_hold(self, host: str, *, owner: str) -> api.Host:
         return self._call(api.Host, "DELETE", _path("hosts", host, "holds", owner))
+
+    def holds(self, kind: _Kind | None = None, name: str | None = None) -> list[api.HeldPart]:
+        """All that is out of service, or one part, with the jobs that still need it."""
+        return self._call(api.HeldParts, "GET", "/holds", kind=kind, name=name).items
+
+    def hold_part(
+        self,
+        kind: _Kind,
+        name: str,
+        *,
+        owner: str,
+        cause: str,
+        maintenance: bool = False,
+        ends_at: float | None = None,
+        force: bool = False,
+    ) -> api.HeldPart:
+        """No new job counts on it. Maintenance is refused while one needs it, unless forced."""
+        body = api.HoldRequest(cause=cause, maintenance=maintenance, ends_at=ends_at, force=force)
+        self._servers.send("PUT", _path(_PLURALS[kind], name, "holds", owner), content=_json(body))
+        return self.holds(kind, name)[0]
+
+    def lift_part_hold(self, kind: _Kind, name: str, *, owner: str) -> None:
+        self._servers.send("DELETE", _path(_PLURALS[kind], name, "holds", owner))
+
+    def health(self) -> api.Health:
+        return self._call(api.Health, "GET", "/health")
+
+    def report_health(self, reports: Sequence[api.HealthReport]) -> api.Health:
+        """Faults go first, so that the breaker sees as many of them together as it can."""
+        ordered = sorted(reports, key=lambda report: report.healthy)
+        if len({(r.host, r.link, r.switch, r.check) for r in reports}) < len(reports):
+            ordered = list(reports)  # here the order says which is the later
+        for first in range(0, len(ordered) or 1, MAX_REPORTS):
+            body = api.HealthReports(reports=ordered[first : first + MAX_REPORTS])
+            health = self._call(api.Health, "POST", "/health/reports", body)
+        return health
+
+    def rules(self) -> dict[str, api.Rule]:
+        return self._call(api.Rules, "GET", "/health/rules").rules
+
+    def set_rules(self, changes: Mapping[str, api.RuleRequest | None]) -> dict[str, api.Rule]:
+        """None gives a rule its defaults again, or removes one of the site's own."""
+        body = api.RulesPatch(rules=dict(changes))
+        return self._call(api.Rules, "PATCH", "/health/rules", body).rules
+
+    def set_breaker(
+        self,
+        *,
+        share: float = 0.5,
+        hosts: int | None = None,
+        window_s: float = 300.0,
+        total_share: float = 0.75,
+    ) -> api.Health:
+        """Replaces all its limits."""
+        body = api.BreakerRequest(
+            share=share, hosts=hosts, window_s=window_s, total_share=total_share
+        )
+        return self._call(api.Health, "PUT", "/health/breaker", body)
+
+    def reset_breaker(self) -> api.Health:
+        """Holds whatever is at fault now, and lets quarantine go on."""
+        return self._call(api.Health, "POST", "/health/breaker/reset")
+
+    def spares(self) -> api.Spares:
+        return self._call(api.Spares, "GET", "/spares")
+
+    def set_spares(self, per_zone: int, *, replace: bool = True) -> api.Spares:
+        body = api.SparesRequest(per_zone=per_zone, replace=replace)
+        return self._call(api.Spares, "PUT", "/spares", body)
 
     def link(self, link_id: str) -> api.Link:
         return self._call(api.Link, "GET", _path("links", link_id))
@@ -225,11 +307,22 @@ class Client:
         """The fabric file, as JSON."""
         return self._servers.send("GET", "/fabric").text
 
-    def replace_fabric(self, file: bytes, *, force: bool = False) -> api.FabricSummary:
+    def replace_fabric(
+        self, file: bytes, *, force: bool = False, confirm: bool = False, dry_run: bool = False
+    ) -> api.FabricSummary:
         """`file` is the content of a fabric file, which may be gzipped."""
-        query = {"force": force or None}
+        query = {"force": force or None, "confirm": confirm or None, "dry_run": dry_run or None}
         response = self._servers.send("PUT", "/fabric", query, file, extra_s=_FABRIC_TIMEOUT_S)
         return _parse(api.FabricSummary, response)
+
+    def send_scan(self, file: bytes, *, confirm: bool = False) -> api.Findings:
+        """`file` says what is there now, as ibnetdiscover does. A link that it lacks is down."""
+        query, path = {"confirm": confirm or None}, "/fabric/scans"
+        response = self._servers.send("POST", path, query, file, extra_s=_FABRIC_TIMEOUT_S)
+        return _parse(api.Findings, response)
+
+    def findings(self) -> api.Findings:
+        return self._call(api.Findings, "GET", "/fabric/findings")
 
     def events(
         self,
@@ -237,12 +330,16 @@ class Client:
         after: int = 0,
         tenant: str | None = None,
         job: str | None = None,
+        host: str | None = None,
+        link: str | None = None,
+        switch: str | None = None,
         follow: bool = False,
     ) -> Iterator[api.Event]:
         """In order and without gaps. With `follow` it goes on to wait for new ones."""
         wait = _LONGEST_WAIT_S if follow else None
+        about = {"job": job, "host": host, "link": link, "switch": switch}
         while True:
-            query = {"after": after, "tenant": tenant, "job": job, "limit": _PAGE, "wait": wait}
+            query = {"after": after, "tenant": tenant, "limit": _PAGE, "wait": wait, **about}
             page = self._call(api.EventPage, "GET", "/events", **query)
             yield from page.items
             if not follow and len(page.items) < _PAGE:

@@ -30,6 +30,7 @@ STRANGERS = ["nobody", "unknown", "expired", "revoked"]
 ADMIN = "admin"
 OVERSEERS = "admin scheduler viewer"
 SCHEDULERS = "admin scheduler scheduler:a scheduler:b"
+OWN_SCHEDULERS = "admin scheduler scheduler:a"
 OWNERS = "admin scheduler scheduler:a tenant:a"
 OTHER_OWNERS = "scheduler:b tenant:b"
 OWN_READERS = f"{OWNERS} viewer viewer:a"
@@ -73,6 +74,9 @@ ROUTES = {
     "GET /v1/jobs": Rule(READERS),
     "GET /v1/jobs/{job_id}": Rule(OWN_READERS, not_found=OTHER_READERS),
     "PATCH /v1/jobs/{job_id}": Rule(OWNERS, not_found=OTHER_OWNERS),
+    "POST /v1/jobs/{job_id}/replace": Rule(
+        OWN_SCHEDULERS, {"host": "x"}, "scheduler:b", answer="invalid_request"
+    ),
     "DELETE /v1/jobs/{job_id}": Rule(OWNERS, not_found=OTHER_OWNERS),
     "PUT /v1/tenants/{name}": Rule(ADMIN, {"priority": 3}),
     "GET /v1/tenants": Rule(READERS),
@@ -86,6 +90,21 @@ ROUTES = {
     "DELETE /v1/reservations/{name}": Rule(ADMIN),
     "GET /v1/fabric": Rule(READERS),
     "PUT /v1/fabric": Rule(ADMIN, racks(2, 2)),
+    "POST /v1/fabric/scans": Rule("admin scheduler", racks(2, 2)),
+    "GET /v1/fabric/findings": Rule(READERS),
+    "GET /v1/holds": Rule(READERS),
+    "PUT /v1/links/{link_id}/holds/{owner}": Rule(ADMIN, {"cause": "a bend"}),
+    "DELETE /v1/links/{link_id}/holds/{owner}": Rule(ADMIN),
+    "PUT /v1/switches/{name}/holds/{owner}": Rule(ADMIN, {"cause": "a fan"}, answer="not_found"),
+    "DELETE /v1/switches/{name}/holds/{owner}": Rule(ADMIN, answer="not_found"),
+    "GET /v1/health": Rule(READERS),
+    "POST /v1/health/reports": Rule("admin scheduler", {"reports": []}),
+    "GET /v1/health/rules": Rule(READERS),
+    "PATCH /v1/health/rules": Rule(ADMIN, {"rules": {}}),
+    "PUT /v1/health/breaker": Rule(ADMIN, {}),
+    "POST /v1/health/breaker/reset": Rule(ADMIN),
+    "GET /v1/spares": Rule(READERS),
+    "PUT /v1/spares": Rule(ADMIN, {"per_zone": 0}),
     "GET /v1/hosts/{name}": Rule(READERS),
     "PUT /v1/hosts/{name}/holds/{owner}": Rule(SCHEDULERS, {"cause": "a fan"}),
     "DELETE /v1/hosts/{name}/holds/{owner}": Rule(SCHEDULERS),
@@ -114,6 +133,9 @@ RPCS = {
     f"{ADMISSION}/GetJob": Rule(OWN_READERS, {"id": "job"}, OTHER_READERS),
     f"{ADMISSION}/WatchJob": Rule(OWN_READERS, {"id": "job"}, OTHER_READERS),
     f"{ADMISSION}/RenewJob": Rule(OWNERS, {"id": "job"}, OTHER_OWNERS),
+    f"{ADMISSION}/ReplaceHost": Rule(
+        OWN_SCHEDULERS, {"id": "job", "host": "x"}, "scheduler:b", answer="invalid_argument"
+    ),
     f"{ADMISSION}/ReleaseJob": Rule(OWNERS, {"id": "ended"}, OTHER_OWNERS),
     f"{ADMISSION}/WatchEvents": Rule(OWN_READERS, {"tenant": "a"}),
     f"{ADMISSION}/SetTenant": Rule(ADMIN, {"name": "a", "priority": 3}),

@@ -13,6 +13,7 @@ from interlock_control.records import Changes, Records
 from interlock_control.state import State
 from interlock_server import fabrics
 from interlock_server.requests import from_wire
+from interlock_topology.parts import Part, Sort
 
 
 def stored(document):
@@ -71,13 +72,13 @@ class Cluster:
         self.do(commands.SetLink(link_id, gbps))
 
     def hold(self, host, owner="operator"):
-        self.do(commands.PlaceHold(host, owner, "a test"))
+        self.do(commands.PlaceHold(Part(Sort.HOST, host), owner, "a test"))
 
     def lift(self, host, owner="operator"):
-        self.do(commands.LiftHold(host, owner))
+        self.do(commands.LiftHold(Part(Sort.HOST, host), owner))
 
     def replace_fabric(self, document, force=False):
-        self.do(commands.ReplaceFabric(stored(document), force))
+        self.do(commands.ReplaceFabric(stored(document), force, confirmed=True))
 
     def sleep(self, seconds):
         self.now += seconds

@@ -8,6 +8,11 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 
+def _unless_empty(default: Any) -> Any:
+    """A field that is left out while it has nothing to say."""
+    return Field(default, exclude_if=lambda value: not value)
+
+
 class Answer(BaseModel):
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
@@ -74,6 +79,22 @@ class Slice(Answer):
     enforced: bool
 
 
+class Replacement(Answer):
+    """A host that failed under a job."""
+
+    host: str
+    position: int
+    """In `hosts`."""
+    cause: str
+    failed_at: float
+    new_host: str | None
+    """Null while it waits for one."""
+    revision: int | None
+    """The job's revision that first had the new host."""
+    reason: str | None
+    """Why it waits."""
+
+
 class Job(Answer):
     id: str
     tenant: str
@@ -106,6 +127,10 @@ class Job(Answer):
     throttle: Throttle | None = None
     idle: bool = False
     """Its NICs are quiet, so others may borrow its bandwidth."""
+    revision: int = _unless_empty(0)
+    """How often its hosts have changed since it was admitted. Absent until they do."""
+    replacements: list[Replacement] = _unless_empty([])
+    """Those that its scheduler has not yet acknowledged, and those that wait for a host."""
 
 
 class JobPage(Answer):
@@ -129,6 +154,8 @@ class Hold(Answer):
     owner: str
     cause: str
     since: float
+    maintenance: bool = _unless_empty(False)
+    ends_at: float | None = _unless_empty(None)
 
 
 class Host(Answer):
@@ -143,6 +170,8 @@ class Host(Answer):
     agent_connected: bool
     enrolled_until: float | None = Field(default=None, exclude_if=lambda time: time is None)
     """When its agent's identity expires, unless it is renewed. Absent if it has none."""
+    spare: bool = _unless_empty(False)
+    """It is kept free, to take the place of a host that fails."""
 
 
 class Link(Answer):
@@ -153,6 +182,28 @@ class Link(Answer):
     nominal_gbps: float
     observed_gbps: float | None = Field(None, exclude_if=lambda gbps: gbps is None)
     """Its agent's word. Present only while that is below nominal."""
+    scanned_gbps: float | None = Field(None, exclude_if=lambda gbps: gbps is None)
+    """The last scan's word, likewise."""
+    holds: list[Hold] = _unless_empty([])
+    """Its own, and not those on its switches."""
+
+
+class Names(Answer):
+    count: int
+    first: list[str]
+    """At most 100."""
+
+
+class FabricPreview(Answer):
+    hosts_added: Names
+    hosts_removed: Names
+    links_added: Names
+    links_removed: Names
+    links_rerated: Names
+    jobs_losing_hosts: Names
+    """With any, it needs `force`."""
+    large_loss: str | None
+    """Why it needs `confirm`, if it does."""
 
 
 class FabricSummary(Answer):
@@ -163,6 +214,8 @@ class FabricSummary(Answer):
     levels: list[str]
     domains: list[int]
     warnings: list[str]
+    preview: FabricPreview | None = _unless_empty(None)
+    """Only in a dry run."""
 
 
 class Token(Answer):

@@ -43,6 +43,7 @@ def wrong(field: str, message: str) -> PydanticCustomError:
 
 Name = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_name)]
 Text = Annotated[str, Field(max_length=255), AfterValidator(printable)]
+Cause = Annotated[str, Field(min_length=1, max_length=1000), AfterValidator(printable)]
 Hosts = Annotated[list[Text], Field(min_length=1, max_length=MAX_LISTED_HOSTS, fail_fast=True)]
 Count = Annotated[int, Field(strict=True, ge=1, le=MAX_GPUS)]
 Priority = Annotated[int, Field(strict=True, ge=0, le=7)]
@@ -160,6 +161,8 @@ class JobPatch(Request):
     """Any PATCH renews the lease."""
 
     candidates: Hosts | None = None
+    revision: Annotated[int, Field(strict=True, ge=0)] | None = None
+    """The job has left the hosts that were replaced up to this revision."""
 
 
 class TenantRequest(Request):
@@ -172,7 +175,12 @@ class TenantRequest(Request):
 
 
 class HoldRequest(Request):
-    cause: Annotated[str, Field(min_length=1, max_length=1000), AfterValidator(printable)]
+    cause: Cause
+    maintenance: StrictBool = False
+    """It is being worked on: a link or switch counts as down, and health rules pass it over."""
+    ends_at: Seconds | None = None
+    force: StrictBool = False
+    """Start maintenance even if running jobs need the part."""
 
 
 class LinkPatch(Request):

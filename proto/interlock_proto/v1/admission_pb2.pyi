@@ -257,6 +257,8 @@ class Job(_message.Message):
     LEASE_EXPIRES_AT_FIELD_NUMBER: _builtins.int
     THROTTLE_FIELD_NUMBER: _builtins.int
     IDLE_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    REPLACEMENTS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     tenant: _builtins.str
     state: _builtins.str
@@ -279,6 +281,8 @@ class Job(_message.Message):
     lease_expires_at: _builtins.float
     idle: _builtins.bool
     """Its NICs are quiet, so others may borrow its bandwidth."""
+    revision: _builtins.int
+    """How often its hosts have changed since it was admitted."""
     @_builtins.property
     def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """In rank order."""
@@ -298,6 +302,10 @@ class Job(_message.Message):
     @_builtins.property
     def throttle(self) -> Global___Throttle:
         """While its guarantee cannot be met."""
+
+    @_builtins.property
+    def replacements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Replacement]:
+        """Those that its scheduler has not yet acknowledged, and those that wait for a host."""
 
     def __init__(
         self,
@@ -325,10 +333,12 @@ class Job(_message.Message):
         lease_expires_at: _builtins.float | None = ...,
         throttle: Global___Throttle | None = ...,
         idle: _builtins.bool = ...,
+        revision: _builtins.int = ...,
+        replacements: _abc.Iterable[Global___Replacement] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_admitted_at", b"_admitted_at", "_ceiling_gbps", b"_ceiling_gbps", "_duration_s", b"_duration_s", "_gbps", b"_gbps", "_lease_expires_at", b"_lease_expires_at", "_lease_s", b"_lease_s", "_release_cause", b"_release_cause", "_released_at", b"_released_at", "_wanted_gbps", b"_wanted_gbps", "admitted_at", b"admitted_at", "ceiling_gbps", b"ceiling_gbps", "duration_s", b"duration_s", "gbps", b"gbps", "lane", b"lane", "lease_expires_at", b"lease_expires_at", "lease_s", b"lease_s", "reason", b"reason", "release_cause", b"release_cause", "released_at", b"released_at", "slice", b"slice", "throttle", b"throttle", "wanted_gbps", b"wanted_gbps"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_admitted_at", b"_admitted_at", "_ceiling_gbps", b"_ceiling_gbps", "_duration_s", b"_duration_s", "_gbps", b"_gbps", "_lease_expires_at", b"_lease_expires_at", "_lease_s", b"_lease_s", "_release_cause", b"_release_cause", "_released_at", b"_released_at", "_wanted_gbps", b"_wanted_gbps", "admitted_at", b"admitted_at", "ceiling_gbps", b"ceiling_gbps", "duration_s", b"duration_s", "enforcement", b"enforcement", "gbps", b"gbps", "gpu_indices", b"gpu_indices", "gpus", b"gpus", "hosts", b"hosts", "id", b"id", "idle", b"idle", "lane", b"lane", "lease_expires_at", b"lease_expires_at", "lease_s", b"lease_s", "priority", b"priority", "reason", b"reason", "release_cause", b"release_cause", "released_at", b"released_at", "slice", b"slice", "state", b"state", "submitted_at", b"submitted_at", "tenant", b"tenant", "throttle", b"throttle", "wanted_gbps", b"wanted_gbps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_admitted_at", b"_admitted_at", "_ceiling_gbps", b"_ceiling_gbps", "_duration_s", b"_duration_s", "_gbps", b"_gbps", "_lease_expires_at", b"_lease_expires_at", "_lease_s", b"_lease_s", "_release_cause", b"_release_cause", "_released_at", b"_released_at", "_wanted_gbps", b"_wanted_gbps", "admitted_at", b"admitted_at", "ceiling_gbps", b"ceiling_gbps", "duration_s", b"duration_s", "enforcement", b"enforcement", "gbps", b"gbps", "gpu_indices", b"gpu_indices", "gpus", b"gpus", "hosts", b"hosts", "id", b"id", "idle", b"idle", "lane", b"lane", "lease_expires_at", b"lease_expires_at", "lease_s", b"lease_s", "priority", b"priority", "reason", b"reason", "release_cause", b"release_cause", "released_at", b"released_at", "replacements", b"replacements", "revision", b"revision", "slice", b"slice", "state", b"state", "submitted_at", b"submitted_at", "tenant", b"tenant", "throttle", b"throttle", "wanted_gbps", b"wanted_gbps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__admitted_at: _TypeAlias = _typing.Literal["admitted_at"]  # noqa: Y015
     _WhichOneofArgType__admitted_at: _TypeAlias = _typing.Literal["_admitted_at", b"_admitted_at"]  # noqa: Y015
@@ -368,6 +378,60 @@ class Job(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__wanted_gbps) -> _WhichOneofReturnType__wanted_gbps | None: ...
 
 Global___Job: _TypeAlias = Job  # noqa: Y015
+
+@_typing.final
+class Replacement(_message.Message):
+    """A host that failed under a job."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    FAILED_AT_FIELD_NUMBER: _builtins.int
+    NEW_HOST_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    host: _builtins.str
+    position: _builtins.int
+    """In `hosts`."""
+    cause: _builtins.str
+    failed_at: _builtins.float
+    new_host: _builtins.str
+    """Absent while it waits."""
+    revision: _builtins.int
+    """The job's revision that first had the new host."""
+    reason: _builtins.str
+    """Why it waits."""
+    def __init__(
+        self,
+        *,
+        host: _builtins.str = ...,
+        position: _builtins.int = ...,
+        cause: _builtins.str = ...,
+        failed_at: _builtins.float = ...,
+        new_host: _builtins.str | None = ...,
+        revision: _builtins.int | None = ...,
+        reason: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_new_host", b"_new_host", "_reason", b"_reason", "_revision", b"_revision", "new_host", b"new_host", "reason", b"reason", "revision", b"revision"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_new_host", b"_new_host", "_reason", b"_reason", "_revision", b"_revision", "cause", b"cause", "failed_at", b"failed_at", "host", b"host", "new_host", b"new_host", "position", b"position", "reason", b"reason", "revision", b"revision"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__new_host: _TypeAlias = _typing.Literal["new_host"]  # noqa: Y015
+    _WhichOneofArgType__new_host: _TypeAlias = _typing.Literal["_new_host", b"_new_host"]  # noqa: Y015
+    _WhichOneofReturnType__reason: _TypeAlias = _typing.Literal["reason"]  # noqa: Y015
+    _WhichOneofArgType__reason: _TypeAlias = _typing.Literal["_reason", b"_reason"]  # noqa: Y015
+    _WhichOneofReturnType__revision: _TypeAlias = _typing.Literal["revision"]  # noqa: Y015
+    _WhichOneofArgType__revision: _TypeAlias = _typing.Literal["_revision", b"_revision"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__new_host) -> _WhichOneofReturnType__new_host | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reason) -> _WhichOneofReturnType__reason | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__revision) -> _WhichOneofReturnType__revision | None: ...
+
+Global___Replacement: _TypeAlias = Replacement  # noqa: Y015
 
 @_typing.final
 class GpuIndices(_message.Message):
@@ -701,6 +765,7 @@ class Host(_message.Message):
     HOLDS_FIELD_NUMBER: _builtins.int
     AGENT_CONNECTED_FIELD_NUMBER: _builtins.int
     ENROLLED_UNTIL_FIELD_NUMBER: _builtins.int
+    SPARE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     gpus: _builtins.int
     gpu_type: _builtins.str
@@ -708,6 +773,8 @@ class Host(_message.Message):
     agent_connected: _builtins.bool
     enrolled_until: _builtins.float
     """When its agent's identity expires, unless it is renewed."""
+    spare: _builtins.bool
+    """Kept free, to take the place of a host that fails."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -728,10 +795,11 @@ class Host(_message.Message):
         holds: _abc.Iterable[Global___Hold] | None = ...,
         agent_connected: _builtins.bool = ...,
         enrolled_until: _builtins.float | None = ...,
+        spare: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_enrolled_until", b"_enrolled_until", "_gpu_type", b"_gpu_type", "enrolled_until", b"enrolled_until", "gpu_type", b"gpu_type"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enrolled_until", b"_enrolled_until", "_gpu_type", b"_gpu_type", "agent_connected", b"agent_connected", "domains", b"domains", "enrolled_until", b"enrolled_until", "gpu_type", b"gpu_type", "gpus", b"gpus", "holds", b"holds", "labels", b"labels", "name", b"name", "schedulable", b"schedulable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enrolled_until", b"_enrolled_until", "_gpu_type", b"_gpu_type", "agent_connected", b"agent_connected", "domains", b"domains", "enrolled_until", b"enrolled_until", "gpu_type", b"gpu_type", "gpus", b"gpus", "holds", b"holds", "labels", b"labels", "name", b"name", "schedulable", b"schedulable", "spare", b"spare"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__enrolled_until: _TypeAlias = _typing.Literal["enrolled_until"]  # noqa: Y015
     _WhichOneofArgType__enrolled_until: _TypeAlias = _typing.Literal["_enrolled_until", b"_enrolled_until"]  # noqa: Y015
@@ -753,21 +821,30 @@ class Hold(_message.Message):
     OWNER_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int
     SINCE_FIELD_NUMBER: _builtins.int
+    MAINTENANCE_FIELD_NUMBER: _builtins.int
+    ENDS_AT_FIELD_NUMBER: _builtins.int
     owner: _builtins.str
     cause: _builtins.str
     since: _builtins.float
+    maintenance: _builtins.bool
+    """It is being worked on, so health rules pass it over."""
+    ends_at: _builtins.float
     def __init__(
         self,
         *,
         owner: _builtins.str = ...,
         cause: _builtins.str = ...,
         since: _builtins.float = ...,
+        maintenance: _builtins.bool = ...,
+        ends_at: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_ends_at", b"_ends_at", "ends_at", b"ends_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "owner", b"owner", "since", b"since"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ends_at", b"_ends_at", "cause", b"cause", "ends_at", b"ends_at", "maintenance", b"maintenance", "owner", b"owner", "since", b"since"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__ends_at: _TypeAlias = _typing.Literal["ends_at"]  # noqa: Y015
+    _WhichOneofArgType__ends_at: _TypeAlias = _typing.Literal["_ends_at", b"_ends_at"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__ends_at) -> _WhichOneofReturnType__ends_at | None: ...
 
 Global___Hold: _TypeAlias = Hold  # noqa: Y015
 
@@ -998,7 +1075,10 @@ class RenewJobRequest(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     CANDIDATES_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
+    revision: _builtins.int
+    """The job has left the hosts that were replaced up to this revision."""
     @_builtins.property
     def candidates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """If there are any, they replace a waiting job's."""
@@ -1008,12 +1088,15 @@ class RenewJobRequest(_message.Message):
         *,
         id: _builtins.str = ...,
         candidates: _abc.Iterable[_builtins.str] | None = ...,
+        revision: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "revision", b"revision"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "candidates", b"candidates", "id", b"id", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__revision: _TypeAlias = _typing.Literal["revision"]  # noqa: Y015
+    _WhichOneofArgType__revision: _TypeAlias = _typing.Literal["_revision", b"_revision"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__revision) -> _WhichOneofReturnType__revision | None: ...
 
 Global___RenewJobRequest: _TypeAlias = RenewJobRequest  # noqa: Y015
 
@@ -1038,6 +1121,57 @@ class RenewJobResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RenewJobResponse: _TypeAlias = RenewJobResponse  # noqa: Y015
+
+@_typing.final
+class ReplaceHostRequest(_message.Message):
+    """Says that one of a running job's hosts has failed. Safe to repeat."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    host: _builtins.str
+    cause: _builtins.str
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        host: _builtins.str = ...,
+        cause: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cause", b"_cause", "cause", b"cause"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cause", b"_cause", "cause", b"cause", "host", b"host", "id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__cause: _TypeAlias = _typing.Literal["cause"]  # noqa: Y015
+    _WhichOneofArgType__cause: _TypeAlias = _typing.Literal["_cause", b"_cause"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cause) -> _WhichOneofReturnType__cause | None: ...
+
+Global___ReplaceHostRequest: _TypeAlias = ReplaceHostRequest  # noqa: Y015
+
+@_typing.final
+class ReplaceHostResponse(_message.Message):
+    """The job, with a new host or waiting for one."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def job(self) -> Global___Job: ...
+    def __init__(
+        self,
+        *,
+        job: Global___Job | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReplaceHostResponse: _TypeAlias = ReplaceHostResponse  # noqa: Y015
 
 @_typing.final
 class ReleaseJobRequest(_message.Message):

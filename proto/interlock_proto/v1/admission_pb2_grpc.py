@@ -41,6 +41,11 @@ class AdmissionServiceStub:
                 request_serializer=interlock__proto_dot_v1_dot_admission__pb2.SubmitJobRequest.SerializeToString,
                 response_deserializer=interlock__proto_dot_v1_dot_admission__pb2.SubmitJobResponse.FromString,
                 _registered_method=True)
+        self.ReplaceHost = channel.unary_unary(
+                '/interlock.v1.AdmissionService/ReplaceHost',
+                request_serializer=interlock__proto_dot_v1_dot_admission__pb2.ReplaceHostRequest.SerializeToString,
+                response_deserializer=interlock__proto_dot_v1_dot_admission__pb2.ReplaceHostResponse.FromString,
+                _registered_method=True)
         self.GetJob = channel.unary_unary(
                 '/interlock.v1.AdmissionService/GetJob',
                 request_serializer=interlock__proto_dot_v1_dot_admission__pb2.GetJobRequest.SerializeToString,
@@ -105,6 +110,13 @@ class AdmissionServiceServicer:
 
     def SubmitJob(self, request, context):
         """POST /v1/jobs. Sending the same request again is safe.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReplaceHost(self, request, context):
+        """POST /v1/jobs/{id}/replace
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -195,6 +207,11 @@ def add_AdmissionServiceServicer_to_server(servicer, server):
                     request_deserializer=interlock__proto_dot_v1_dot_admission__pb2.SubmitJobRequest.FromString,
                     response_serializer=interlock__proto_dot_v1_dot_admission__pb2.SubmitJobResponse.SerializeToString,
             ),
+            'ReplaceHost': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReplaceHost,
+                    request_deserializer=interlock__proto_dot_v1_dot_admission__pb2.ReplaceHostRequest.FromString,
+                    response_serializer=interlock__proto_dot_v1_dot_admission__pb2.ReplaceHostResponse.SerializeToString,
+            ),
             'GetJob': grpc.unary_unary_rpc_method_handler(
                     servicer.GetJob,
                     request_deserializer=interlock__proto_dot_v1_dot_admission__pb2.GetJobRequest.FromString,
@@ -280,6 +297,33 @@ class AdmissionService:
             '/interlock.v1.AdmissionService/SubmitJob',
             interlock__proto_dot_v1_dot_admission__pb2.SubmitJobRequest.SerializeToString,
             interlock__proto_dot_v1_dot_admission__pb2.SubmitJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReplaceHost(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/interlock.v1.AdmissionService/ReplaceHost',
+            interlock__proto_dot_v1_dot_admission__pb2.ReplaceHostRequest.SerializeToString,
+            interlock__proto_dot_v1_dot_admission__pb2.ReplaceHostResponse.FromString,
             options,
             channel_credentials,
             insecure,

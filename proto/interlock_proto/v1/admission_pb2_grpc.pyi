@@ -39,6 +39,8 @@ class AdmissionServiceStub:
     def __new__(cls, channel: _aio.Channel) -> AdmissionServiceAsyncStub: ...
     SubmitJob: _grpc.UnaryUnaryMultiCallable[_admission_pb2.SubmitJobRequest, _admission_pb2.SubmitJobResponse]
     """POST /v1/jobs. Sending the same request again is safe."""
+    ReplaceHost: _grpc.UnaryUnaryMultiCallable[_admission_pb2.ReplaceHostRequest, _admission_pb2.ReplaceHostResponse]
+    """POST /v1/jobs/{id}/replace"""
     GetJob: _grpc.UnaryUnaryMultiCallable[_admission_pb2.GetJobRequest, _admission_pb2.GetJobResponse]
     """GET /v1/jobs/{id}"""
     ListJobs: _grpc.UnaryUnaryMultiCallable[_admission_pb2.ListJobsRequest, _admission_pb2.ListJobsResponse]
@@ -71,6 +73,8 @@ class AdmissionServiceAsyncStub(AdmissionServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     SubmitJob: _aio.UnaryUnaryMultiCallable[_admission_pb2.SubmitJobRequest, _admission_pb2.SubmitJobResponse]  # type: ignore[assignment]
     """POST /v1/jobs. Sending the same request again is safe."""
+    ReplaceHost: _aio.UnaryUnaryMultiCallable[_admission_pb2.ReplaceHostRequest, _admission_pb2.ReplaceHostResponse]  # type: ignore[assignment]
+    """POST /v1/jobs/{id}/replace"""
     GetJob: _aio.UnaryUnaryMultiCallable[_admission_pb2.GetJobRequest, _admission_pb2.GetJobResponse]  # type: ignore[assignment]
     """GET /v1/jobs/{id}"""
     ListJobs: _aio.UnaryUnaryMultiCallable[_admission_pb2.ListJobsRequest, _admission_pb2.ListJobsResponse]  # type: ignore[assignment]
@@ -106,6 +110,14 @@ class AdmissionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admission_pb2.SubmitJobResponse, _abc.Awaitable[_admission_pb2.SubmitJobResponse]]:
         """POST /v1/jobs. Sending the same request again is safe."""
+
+    @_abc_1.abstractmethod
+    def ReplaceHost(
+        self,
+        request: _admission_pb2.ReplaceHostRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admission_pb2.ReplaceHostResponse, _abc.Awaitable[_admission_pb2.ReplaceHostResponse]]:
+        """POST /v1/jobs/{id}/replace"""
 
     @_abc_1.abstractmethod
     def GetJob(

@@ -42,15 +42,18 @@ def short_of_bandwidth(
     return Reason(Code.BANDWIDTH, f"waits for bandwidth on the {shortfall.cut}", shortfall)
 
 
-def short_of_hosts(pools: Sequence[Pool], room: Room, held: Bools) -> Reason:
+def short_of_hosts(pools: Sequence[Pool], room: Room, held: Bools, spare: Bools) -> Reason:
     def free_hosts(pool: Pool) -> int:
         return int(np.count_nonzero(room.open_hosts(pool)[0]))
 
     pool = max(pools, key=lambda pool: free_hosts(pool) / pool.count)
     free, most = free_hosts(pool), room.open_hosts(pool)[1]
     needs = f"needs {counted(pool.count, 'host')} with {counted(pool.kind.gpus_each, 'free GPU')}"
-    out = int(np.count_nonzero(pool.kind.hosts & held))
-    holds = f"; {out:,} that it could use {'is' if out == 1 else 'are'} on hold" if out else ""
+    holds = "".join(
+        f"; {out:,} that it could use {'is' if out == 1 else 'are'} {why}"
+        for why, hosts in (("on hold", held), ("kept spare", spare))
+        if (out := np.count_nonzero(pool.kind.hosts & hosts))
+    )
     if free < pool.count:
         return Reason(Code.GPUS, f"{needs}, and finds {free:,}{holds}")
     level = level_name(pool.widest_level)

@@ -56,11 +56,16 @@ class Ledger:
         self, remove: Sequence[str] = (), add: Sequence[Claim] = (), *, overbook: bool = False
     ) -> None:
         """Whole or nothing. Placement has checked all this already; this is the second check."""
+        # A claim that replaces another may stay on a cut that a fault has overbooked.
+        limits = [
+            np.maximum(self._capacity.cut_gbps[c.load.cuts], self.booked_gbps[c.load.cuts])
+            for c in add
+        ]
         removed = [self._remove(owner) for owner in remove]
         added = []
         try:
-            for claim in add:
-                self._check(claim, overbook)
+            for claim, limit in zip(add, limits, strict=True):
+                self._check(claim, None if overbook else limit)
                 self._add(claim)
                 added.append(claim.owner)
         except LedgerViolation:
@@ -85,7 +90,7 @@ class Ledger:
                 if per_gbps := claim.load.on(cut):
                     yield claim, per_gbps * claim.gbps
 
-    def _check(self, claim: Claim, overbook: bool) -> None:
+    def _check(self, claim: Claim, limit_gbps: Floats | None) -> None:
         if claim.owner in self.claims:
             raise LedgerViolation(f"{claim.owner} already has a claim")
         masks = list(_masks(claim))
@@ -93,7 +98,7 @@ class Ledger:
             raise LedgerViolation(f"{claim.owner} claims a GPU that is held")
         cuts = claim.load.cuts
         total = self.booked_gbps[cuts] + claim.load.per_gbps * claim.gbps
-        if not overbook and (total > self._capacity.cut_gbps[cuts] * (1 + 2 * TOLERANCE)).any():
+        if limit_gbps is not None and (total > limit_gbps * (1 + 2 * TOLERANCE)).any():
             raise LedgerViolation(f"{claim.owner} overbooks a cut")
 
     def _add(self, claim: Claim) -> None:

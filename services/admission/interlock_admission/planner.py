@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from interlock_admission import explain
+from interlock_admission import explain, spares
 from interlock_admission.demand import Demand, Unsatisfiable
 from interlock_admission.gpus import offer_on
 from interlock_admission.ledger import Claim, Ledger
@@ -28,6 +28,7 @@ class Planner:
         topology: Topology,
         link_gbps: Mapping[str, float],
         held_hosts: Iterable[str],
+        spare_hosts: Iterable[str],
         reservations: Mapping[str, Reservation],
     ) -> None:
         self.topology = topology
@@ -36,6 +37,10 @@ class Planner:
         self.standing = Standing(topology, self.ledger, reservations)
         self._pools = Pools(topology)
         self._held: Bools = np.zeros(len(topology.hosts), dtype=bool)
+        self._spare: Bools = np.zeros(len(topology.hosts), dtype=bool)
+        self._spare[
+            [topology.host_index[name] for name in spare_hosts if name in topology.host_index]
+        ] = True
         self._room: Room | None = None
         self._room_version = 0
         for name in held_hosts:
@@ -55,6 +60,39 @@ class Planner:
             self._held[host] = held
             self._room = None
 
+    def restock(self, per_zone: int) -> set[str]:
+        """Keeps that many sound, free hosts of each type in each zone. Returns their names."""
+        topology, types = self.topology, self._pools.type_of_host
+        idle = (self.ledger.free_gpus == topology.gpus) & ~self._held
+        idle &= self.capacity.host_health == 1
+        self._spare = spares.choose_spares(topology, types, idle, self._spare, per_zone)
+        self._room = None
+        return {topology.hosts[host].name for host in np.flatnonzero(self._spare).tolist()}
+
+    def takes_a_spare(self, offer: Offer) -> bool:
+        return bool(self._spare[offer.hosts].any())
+
+    def replace_host(
+        self, demand: Demand, closed: Closed, claim: Claim, position: int
+    ) -> Offer | str:
+        """The claim with a spare in that position, or else any free host; or why there is none."""
+        if ABSENT in claim.hosts:
+            return "some of its hosts have left the fabric"
+        old = claim.hosts[position]
+        try:
+            alike, widest = self._pools.like(demand, old)
+        except Unsatisfiable as never:
+            return str(never)
+        choices = [alike & self._spare, alike & ~self._spare]
+        if len(claim.gpu_indices[position]) < self.topology.gpus[old]:
+            choices.reverse()  # a few GPUs are not worth a whole spare
+        room = self._with_spares(self._now(closed))
+        bound = f" within its {demand.within.lower()}" if demand.within else ""
+        return (
+            spares.stand_in(demand, claim, position, room, choices, widest)
+            or f"no host that it could use{bound} is free and has the bandwidth"
+        )
+
     def check_candidates(self, demand: Demand) -> None:
         """Only when they are sent: one that leaves the fabric later must not strand the job."""
         if unknown := [
@@ -69,7 +107,7 @@ class Planner:
 
     def plan(self, demand: Demand, closed: Closed) -> Offer | Reason:
         """An offer that can start now, or why there is none."""
-        room = self._now(closed)
+        room = self._for(demand, closed)
         try:
             offer = self._best(demand, room)
         except Unsatisfiable as never:
@@ -77,7 +115,8 @@ class Planner:
         if offer is None and demand.hosts:
             return explain.pinned_hosts_busy(self._pools.pinned(demand), room, self._held)
         if offer is None:
-            return explain.short_of_hosts(self._pools.for_demand(demand), room, self._held)
+            pools = self._pools.for_demand(demand)
+            return explain.short_of_hosts(pools, room, self._held, self._spare)
         if offer.granted_gbps is not None:
             return offer
         if refusal := self._why_never(demand):
@@ -86,18 +125,18 @@ class Planner:
 
     def plan_around(self, demand: Demand, closed: Closed, earmark: Offer) -> Offer | None:
         """An offer that leaves the earmark's hosts and bandwidth alone."""
-        return _startable(self._best(demand, self._now(closed).without(earmark)))
+        return _startable(self._best(demand, self._for(demand, closed).without(earmark)))
 
     def plan_on(self, demand: Demand, closed: Closed, earmark: Offer) -> Offer | None:
         """An offer on just the earmark's hosts, which a search from scratch might not find."""
-        return self._offer_on(demand, earmark, self._now(closed))
+        return self._offer_on(demand, earmark, self._for(demand, closed))
 
     def earmark(self, demand: Demand, closed: Closed, previous: Offer | None) -> Offer | None:
         """Where the job will start once others have ended. None if that would not be enough.
 
         It moves only to hosts with fewer GPUs in use, so the job's turn must come.
         """
-        idle = self._idle(closed)
+        idle = self._idle(demand, closed)
         busy = self.topology.gpus - self.ledger.free_gpus
         kept = previous and self._offer_on(demand, previous, idle)
         limit = int(busy[kept.hosts].sum()) if kept else None
@@ -138,7 +177,7 @@ class Planner:
             self._room_version = self.ledger.version
             self._room = Room(
                 self.topology,
-                np.where(self._held, 0, self.ledger.free_gpus),
+                np.where(self._held | self._spare, 0, self.ledger.free_gpus),
                 self.ledger.taken,
                 self.capacity.cut_gbps,
                 self.ledger.booked_gbps,
@@ -148,12 +187,21 @@ class Planner:
             return replace(self._room, booked_gbps=self.standing.booked(closed))
         return self._room
 
-    def _idle(self, closed: Closed) -> Room:
-        """With no jobs, but with today's holds, faults and reservations."""
+    def _for(self, demand: Demand, closed: Closed) -> Room:
+        """A job that names a spare gets it, or it would wait for good on a free host."""
+        room = self._now(closed)
+        return self._with_spares(room) if demand.hosts and self._spare.any() else room
+
+    def _with_spares(self, room: Room) -> Room:
+        return replace(room, free_gpus=np.where(self._held, 0, self.ledger.free_gpus))
+
+    def _idle(self, demand: Demand, closed: Closed) -> Room:
+        """With no jobs, but with today's holds, spares, faults and reservations."""
+        out = self._held if demand.hosts else self._held | self._spare
         return replace(
             self._perfect,
             booked_gbps=self.standing.booked_when_idle(closed),
-            free_gpus=np.where(self._held, 0, self.topology.gpus),
+            free_gpus=np.where(out, 0, self.topology.gpus),
             capacity_gbps=self.capacity.cut_gbps,
             host_health=self.capacity.host_health,
         )

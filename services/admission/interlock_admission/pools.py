@@ -50,7 +50,7 @@ class Pools:
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
         types = [host.gpu_type or "" for host in topology.hosts]
-        self._type_names, self._type_of_host = np.unique(types, return_inverse=True)
+        self._type_names, self.type_of_host = np.unique(types, return_inverse=True)
         self._with_label = lru_cache(_CACHED)(self._find_label)
         self._eligible = lru_cache(_CACHED)(self._find_eligible)
         self._sizes = lru_cache(_CACHED)(self._find_sizes)
@@ -81,6 +81,11 @@ class Pools:
             return large
         raise self._too_large(demand, pools)
 
+    def like(self, demand: Demand, host: int) -> tuple[Bools, int]:
+        """The hosts that could take its place, and the widest level that the job may span."""
+        alike = self._eligible(_filter(demand)) & (self.type_of_host == self.type_of_host[host])
+        return alike, self._widest_level(demand)
+
     def _find_sizes(self, wanted: _Filter) -> list[int]:
         return list(np.unique(self._topology.gpus[self._eligible(wanted)]).tolist())
 
@@ -91,8 +96,8 @@ class Pools:
         hosts = self._eligible(wanted) & (sizes == each if taking == "whole" else sizes >= each)
         if taking == "one":
             return [Kind(hosts, each)]
-        types = np.unique(self._type_of_host[hosts])
-        return [Kind(hosts & (self._type_of_host == gpu_type), each) for gpu_type in types]
+        types = np.unique(self.type_of_host[hosts])
+        return [Kind(hosts & (self.type_of_host == gpu_type), each) for gpu_type in types]
 
     def _too_large(self, demand: Demand, pools: list[Pool]) -> Unsatisfiable:
         pool = max(pools, key=lambda pool: self._most(pool.kind, pool.widest_level) / pool.count)
@@ -119,7 +124,7 @@ class Pools:
             raise Unsatisfiable("hosts", f"{some(repeated)} is listed twice")
         if unfit := np.flatnonzero(~self._eligible(_filter(demand))[hosts]).tolist():
             raise Unsatisfiable("hosts", f"{names[unfit[0]]} does not match gpu_type or selector")
-        if len(types := np.unique(self._type_of_host[hosts])) > 1:
+        if len(types := np.unique(self.type_of_host[hosts])) > 1:
             listed = some([name or "none given" for name in self._type_names[types].tolist()])
             raise Unsatisfiable("hosts", f"a job stays on one GPU type, and these are {listed}")
         if topology.span(hosts) > widest:
@@ -180,7 +185,7 @@ class Pools:
 
     def _with_type(self, gpu_type: str) -> Bools:
         matches = [name.casefold() == gpu_type.casefold() for name in self._type_names.tolist()]
-        return np.array(matches)[self._type_of_host]
+        return np.array(matches)[self.type_of_host]
 
     def _find_label(self, key: str, value: str) -> Bools:
         labelled = np.array([host.labels.get(key) == value for host in self._topology.hosts])

@@ -1,15 +1,22 @@
 """Everything that can be asked of the state, and the ways in which it may say no."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
 from interlock_admission.lanes import LaneTable
+from interlock_admission.spares import SparePolicy
 from interlock_admission.standing import Reservation
 from interlock_admission.tenants import Tenant
 from interlock_control.events import SYSTEM, Event
 from interlock_control.records import Identity, Request, StoredFabric, Token
+from interlock_topology.cabling.findings import Finding, Source
+from interlock_topology.health.breaker import Breaker
+from interlock_topology.health.checks import Verdict
+from interlock_topology.parts import Part
+from interlock_topology.topology import Topology
 
 
 class Why(StrEnum):
@@ -25,6 +32,7 @@ class Why(StrEnum):
     NO_ROOM = "no_room"
     QUEUE_FULL = "queue_full"
     RATE_LIMITED = "rate_limited"
+    NEEDS_CONFIRMING = "needs_confirming"
 
 
 class Refusal(Exception):
@@ -61,6 +69,21 @@ class Renew(Metered):
     candidates: frozenset[str] | None = None
     tenant: str | None = None
     """The only tenant whose job it may be."""
+    revision: int | None = None
+    """The job has left the hosts that were replaced up to this one."""
+
+
+@dataclass(frozen=True)
+class ReplaceHost(Command):
+    job: str
+    host: str
+    cause: str
+    tenant: str | None = None
+
+
+@dataclass(frozen=True)
+class SetSpares(Command):
+    policy: SparePolicy
 
 
 @dataclass(frozen=True)
@@ -94,15 +117,55 @@ class SetTenant(Command):
 
 @dataclass(frozen=True)
 class PlaceHold(Command):
-    host: str
+    part: Part
     owner: str
     cause: str
+    maintenance: bool = False
+    ends_at: float | None = None
+    force: bool = False
+    """Starts maintenance even if jobs need the part."""
 
 
 @dataclass(frozen=True)
 class LiftHold(Command):
-    host: str
+    part: Part
     owner: str
+
+
+@dataclass(frozen=True)
+class ReportHealth(Command):
+    verdicts: Sequence[Verdict]
+    from_rules: bool = False
+
+
+@dataclass(frozen=True)
+class SetRules(Command):
+    changes: Mapping[str, Mapping[str, Any] | None]
+    """None gives a rule its defaults again, or removes one of the site's own."""
+
+
+@dataclass(frozen=True)
+class SetBreaker(Command):
+    breaker: Breaker
+
+
+@dataclass(frozen=True)
+class ResetBreaker(Command):
+    pass
+
+
+@dataclass(frozen=True)
+class RecordFindings(Command):
+    """All that one source finds in its scope, which settles whatever else it had found there."""
+
+    topology: Topology
+    """That it was compared with."""
+    source: Source
+    findings: Sequence[Finding]
+    scope: Set[str] | None = None
+    links: int = 0
+    """How many the scope should have."""
+    confirmed: bool = False
 
 
 @dataclass(frozen=True)
@@ -162,6 +225,8 @@ class RevokeIdentity(Command):
 class ReplaceFabric(Command):
     fabric: StoredFabric
     force: bool = False
+    confirmed: bool = False
+    """It may lose much of the fabric. `force` implies that."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from interlock_control import accounts, commands, inventory, jobs, reservations, site
+from interlock_control import (
+    accounts,
+    commands,
+    discovery,
+    holds,
+    inventory,
+    jobs,
+    quarantine,
+    replacing,
+    reservations,
+    site,
+)
 from interlock_control.commands import Command, Refusal
 from interlock_control.jobs import Decision
 from interlock_control.records import Changes
@@ -15,6 +26,7 @@ from interlock_control.state import Edit, State
 def _tick(edit: Edit, command: commands.Tick) -> None:
     jobs.expire_leases(edit, command)
     reservations.expire(edit)
+    holds.expire(edit)
 
 
 _HANDLERS: dict[type[Command], Callable[[Edit, Any], Decision | None]] = {
@@ -23,8 +35,15 @@ _HANDLERS: dict[type[Command], Callable[[Edit, Any], Decision | None]] = {
     commands.Release: jobs.release,
     commands.Forget: jobs.forget,
     commands.Tick: _tick,
-    commands.PlaceHold: inventory.place_hold,
-    commands.LiftHold: inventory.lift_hold,
+    commands.ReplaceHost: jobs.replace_host,
+    commands.SetSpares: replacing.set_spares,
+    commands.PlaceHold: holds.place_hold,
+    commands.LiftHold: quarantine.lift,
+    commands.ReportHealth: quarantine.report,
+    commands.SetRules: quarantine.set_rules,
+    commands.SetBreaker: quarantine.set_breaker,
+    commands.ResetBreaker: quarantine.reset_breaker,
+    commands.RecordFindings: discovery.record_findings,
     commands.SetLink: inventory.set_link,
     commands.Observe: inventory.observe,
     commands.SetReservation: reservations.set_reservation,

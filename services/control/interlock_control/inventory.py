@@ -1,60 +1,28 @@
-"""Changes to the fabric: holds, link rates and a new topology."""
+"""Changes to the fabric: link rates, and a new topology."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
-from interlock_control import link_rates
+from interlock_control import discovery
 from interlock_control.commands import (
-    LiftHold,
     Observe,
-    PlaceHold,
     Refusal,
     ReplaceFabric,
     SetLink,
     Why,
 )
 from interlock_control.events import Kind
-from interlock_control.records import Changes, Grant, Records
+from interlock_control.records import Changes, Grant, Job
 from interlock_control.state import Edit
-from interlock_topology.holds import Hold
+from interlock_topology.cabling.changes import large_loss
 from interlock_topology.names import counted, quoted, some
 from interlock_topology.topology import Topology
-
-
-def find_holds(records: Records, host: str) -> tuple[Hold, ...]:
-    """A hold outlasts its host's removal, so that the host is still held if it returns."""
-    topology = records.fabric.topology
-    if host not in records.holds and not topology.has_host(host):
-        raise Refusal(Why.NOT_FOUND, topology.unknown_host(host))
-    return records.holds.get(host, ())
 
 
 def find_link(topology: Topology, link_id: str) -> int:
     if (link := topology.link_index.get(link_id)) is None:
         raise Refusal(Why.NOT_FOUND, f"the fabric has no link {quoted(link_id)}")
     return link
-
-
-def place_hold(edit: Edit, command: PlaceHold) -> None:
-    holds = {hold.owner: hold for hold in find_holds(edit.state.records, command.host)}
-    old = holds.get(command.owner)
-    if old is None or old.cause != command.cause:
-        holds[command.owner] = Hold(command.owner, command.cause, old.since if old else edit.now)
-        _set_holds(edit, command.host, holds)
-        edit.log(Kind.HOLD_PLACED, f"host:{command.host}", command.cause, owner=command.owner)
-
-
-def lift_hold(edit: Edit, command: LiftHold) -> None:
-    holds = {hold.owner: hold for hold in find_holds(edit.state.records, command.host)}
-    if old := holds.pop(command.owner, None):
-        _set_holds(edit, command.host, holds)
-        edit.log(Kind.HOLD_LIFTED, f"host:{command.host}", f"was: {old.cause}", owner=old.owner)
-
-
-def _set_holds(edit: Edit, host: str, by_owner: dict[str, Hold]) -> None:
-    holds = tuple(by_owner[owner] for owner in sorted(by_owner))
-    edit.write(Changes(holds={host: holds or None}))
-    edit.state.planner.set_held(host, bool(holds))
-    edit.state.review_soon()
 
 
 def set_link(edit: Edit, command: SetLink) -> None:
@@ -64,7 +32,9 @@ def set_link(edit: Edit, command: SetLink) -> None:
     if not 0 <= command.gbps <= nominal:
         raise Refusal(Why.INVALID, f"must be from 0 to the link's nominal {nominal:g}", "gbps")
     records, link_id = edit.state.records, command.link
-    changes = Changes()
+    before, changes = float(planner.capacity.link_gbps[link]), Changes()
+    if command.gbps == nominal:
+        discovery.forget_link(edit, link_id)
     if (stored := command.gbps if command.gbps < nominal else None) != records.link_gbps.get(
         link_id
     ):
@@ -72,11 +42,10 @@ def set_link(edit: Edit, command: SetLink) -> None:
     if command.forget_observed and link_id in records.observed_gbps:
         changes.observed_gbps[link_id] = None
     if changes:
-        before = float(planner.capacity.link_gbps[link])
         _write_rates(edit, changes)
         cause = f"set from {before:g} to {command.gbps:g} Gbit/s"
         if (gbps := float(planner.capacity.link_gbps[link])) < command.gbps:
-            cause += f", but its agent reports {gbps:g}"
+            cause += f", but its agent, a scan or a hold leaves it {gbps:g}"
         edit.log(Kind.LINK_CHANGED, f"link:{link_id}", cause, gbps=gbps)
 
 
@@ -99,21 +68,13 @@ def observe(edit: Edit, command: Observe) -> None:
 
 def _write_rates(edit: Edit, changes: Changes) -> None:
     edit.write(changes)
-    planner, records = edit.state.planner, edit.state.records
-    topology, changed = planner.topology, changes.link_gbps | changes.observed_gbps
-    rates = link_rates.rates_of(topology, changed, records.link_gbps, records.observed_gbps)
-    planner.capacity.set_links({topology.link_index[link]: gbps for link, gbps in rates.items()})
-    edit.state.review_soon()
+    edit.state.rerate(changes.link_gbps | changes.observed_gbps)
 
 
 def replace_fabric(edit: Edit, command: ReplaceFabric) -> None:
     state, fabric = edit.state, command.fabric
     old, new = state.planner.topology, fabric.topology
-    losses = {
-        job.id: sorted(lost)
-        for job in state.live.values()
-        if job.grant and (lost := _missing(job.grant, new) - _missing(job.grant, old))
-    }
+    losses = lost_hosts(state.live.values(), old, new)
     if losses and not command.force:
         hosts = sorted({host for lost in losses.values() for host in lost})
         raise Refusal(
@@ -121,14 +82,28 @@ def replace_fabric(edit: Edit, command: ReplaceFabric) -> None:
             f"the new fabric lacks hosts or GPUs that are in use ({some(hosts)}) by "
             f"{some(list(losses))}; release those jobs, or force it",
         )
+    if not (command.force or command.confirmed) and (
+        loss := large_loss(old, new, bool(state.live))
+    ):
+        raise Refusal(Why.NEEDS_CONFIRMING, f"{loss}; if that is right, confirm it")
     file_digest = fabric.file_digest or state.records.fabric.file_digest
     edit.write(Changes(fabric=replace(fabric, file_digest=file_digest)))
     state.rebuild()
+    discovery.follow_fabric(edit)
     size = f"{counted(len(new.hosts), 'host')} and {counted(len(new.link_index), 'link')}"
     edit.log(Kind.FABRIC_REPLACED, "fabric", f"it now has {size}")
     for job_id, hosts in losses.items():
         cause = f"the fabric no longer has {some(hosts)}"
         edit.log_job(Kind.JOB_HOSTS_REMOVED, state.live[job_id], cause, hosts=hosts)
+
+
+def lost_hosts(jobs: Iterable[Job], old: Topology, new: Topology) -> dict[str, list[str]]:
+    """By job, the hosts that the new fabric lacks, or has too few GPUs in."""
+    return {
+        job.id: sorted(lost)
+        for job in jobs
+        if job.grant and (lost := _missing(job.grant, new) - _missing(job.grant, old))
+    }
 
 
 def _missing(grant: Grant, topology: Topology) -> set[str]:

@@ -6,7 +6,17 @@ from dataclasses import dataclass, replace
 from interlock_admission.demand import Unsatisfiable
 from interlock_admission.reasons import Reason
 from interlock_admission.room import Offer
-from interlock_control.commands import Forget, Refusal, Release, Renew, Submit, Tick, Why
+from interlock_control import replacing
+from interlock_control.commands import (
+    Forget,
+    Refusal,
+    Release,
+    Renew,
+    ReplaceHost,
+    Submit,
+    Tick,
+    Why,
+)
 from interlock_control.events import Kind
 from interlock_control.records import Changes, Job, JobState, Records, Request
 from interlock_control.scheduling import admit, renewed, with_offer
@@ -62,11 +72,19 @@ def renew(edit: Edit, command: Renew) -> None:
     job = find_job(edit.state.records, command.job, command.tenant)
     if job.state is JobState.RELEASED:
         raise Refusal(Why.WRONG_STATE, f"job {job.id} was released: {job.release_cause}")
+    if command.revision is not None and command.revision > job.revision:
+        raise Refusal(Why.INVALID, f"job {job.id} is only at {job.revision}", "revision")
     if command.candidates not in (None, job.waiter.line.demand.candidates):
         with command.meter():
             job = _replace_candidates(edit, job, replace(job, candidates=command.candidates))
+    job = replacing.acknowledge(edit, job, command.revision or 0)
     if job.request.lease_s:
         edit.write_job(renewed(job, edit.now))
+
+
+def replace_host(edit: Edit, command: ReplaceHost) -> None:
+    job = find_job(edit.state.records, command.job, command.tenant)
+    replacing.ask(edit, job, command.host, command.cause)
 
 
 def release(edit: Edit, command: Release) -> None:
@@ -150,12 +168,14 @@ def _end(edit: Edit, job: Job, cause: str) -> None:
         state.queue.remove(job.waiter)
     state.review_soon()
     edit.log_job(Kind.JOB_RELEASED, job, cause)
+    replacing.acknowledge(edit, job, job.revision)
     ended = replace(
         job,
         state=JobState.RELEASED,
         released_at=edit.now,
         release_cause=cause,
         lease_expires_at=None,
+        replacements=(),
     )
     edit.write_job(ended)
 

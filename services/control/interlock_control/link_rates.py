@@ -1,32 +1,48 @@
-"""A link runs at the lower of the operator's word and its agent's."""
+"""A link runs at the lowest of what the operator, a scan, its holds and its agent say."""
 
 from collections.abc import Iterable, Mapping
 
+from interlock_control.records import Records
+from interlock_topology.parts import Sort, link_ids_of
 from interlock_topology.topology import Topology
 
 Rates = Mapping[str, float]
 """By link id. One that is absent runs at its nominal rate."""
 
 
-def combined(topology: Topology, operators: Rates, agents: Rates) -> dict[str, float]:
-    return rates_of(topology, operators.keys() | agents.keys(), operators, agents)
+def allowed(records: Records, *, for_new_jobs: bool) -> dict[str, float]:
+    """By all but the agents. A held link still carries running jobs, until it is in maintenance."""
+    rates = scanned(records)
+    rates |= {link: min(gbps, rates.get(link, gbps)) for link, gbps in records.link_gbps.items()}
+    for part, holds in records.holds.items():
+        if part.sort is not Sort.HOST and (for_new_jobs or any(one.maintenance for one in holds)):
+            rates |= dict.fromkeys(link_ids_of(records.fabric.topology, part), 0.0)
+    return rates
+
+
+def scanned(records: Records) -> dict[str, float]:
+    return {one.part.name: one.gbps for one in records.findings.values() if one.gbps is not None}
+
+
+def combined(topology: Topology, limits: Rates, agents: Rates) -> dict[str, float]:
+    return rates_of(topology, limits.keys() | agents.keys(), limits, agents)
 
 
 def rates_of(
-    topology: Topology, links: Iterable[str], operators: Rates, agents: Rates
+    topology: Topology, links: Iterable[str], limits: Rates, agents: Rates
 ) -> dict[str, float]:
     """Of those of the links that the fabric has, and of any that they are bonded with."""
     rates: dict[str, float] = {}
     for link_id in links:
         nominal = bond(topology, link_id)
-        allowed = {one: min(gbps, operators.get(one, gbps)) for one, gbps in nominal.items()}
+        left = {one: min(gbps, limits.get(one, gbps)) for one, gbps in nominal.items()}
         is_shared_out = len(nominal) > 1 and all(one in agents for one in nominal)
-        if is_shared_out and allowed != nominal and any(allowed.values()):
-            # What a bond's agent misses is first of all what the operator has taken from its links.
-            share = min(1.0, sum(agents[one] for one in nominal) / sum(allowed.values()))
-            rates |= {one: share * gbps for one, gbps in allowed.items()}
+        if is_shared_out and left != nominal and any(left.values()):
+            # What a bond's agent misses is first of all what others have taken from its links.
+            share = min(1.0, sum(agents[one] for one in nominal) / sum(left.values()))
+            rates |= {one: share * gbps for one, gbps in left.items()}
         else:
-            rates |= {one: min(gbps, agents.get(one, gbps)) for one, gbps in allowed.items()}
+            rates |= {one: min(gbps, agents.get(one, gbps)) for one, gbps in left.items()}
     return rates
 
 

@@ -9,10 +9,16 @@ from interlock_admission.demand import Demand
 from interlock_admission.lanes import DEFAULT_LANE, Lane, LaneTable
 from interlock_admission.load import GpuIndices
 from interlock_admission.queue import Line, Waiter
+from interlock_admission.spares import SparePolicy
 from interlock_admission.standing import Reservation
 from interlock_admission.tenants import Tenant
 from interlock_control.events import Event
+from interlock_topology.cabling.findings import Finding, Source
+from interlock_topology.health.breaker import Breaker
+from interlock_topology.health.checks import Check
+from interlock_topology.health.rules import Rule, RuleChanges, with_changes
 from interlock_topology.holds import Hold
+from interlock_topology.parts import Part, Sort
 from interlock_topology.topology import Topology
 
 
@@ -45,6 +51,22 @@ class Grant:
     lane: Lane = DEFAULT_LANE
 
 
+@dataclass(frozen=True, slots=True)
+class Replacement:
+    """A host that failed under a job. It is kept until the job's scheduler acknowledges it."""
+
+    host: str
+    position: int
+    cause: str
+    failed_at: float
+    asked: bool
+    """By the scheduler, so it stands even if the host seems well."""
+    new_host: str | None = None
+    revision: int | None = None
+    reason: str | None = None
+    """Why it has no new host yet."""
+
+
 @dataclass(frozen=True)
 class Job:
     request: Request
@@ -59,6 +81,9 @@ class Job:
     released_at: float | None = None
     release_cause: str | None = None
     lease_expires_at: float | None = None
+    revision: int = 0
+    """How often its hosts have changed."""
+    replacements: tuple[Replacement, ...] = ()
 
     @property
     def id(self) -> str:
@@ -67,6 +92,10 @@ class Job:
     @property
     def tenant(self) -> str:
         return self.request.tenant
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return self.grant.hosts if self.grant else ()
 
     @cached_property
     def waiter(self) -> Waiter:
@@ -131,12 +160,20 @@ class StoredFabric:
     """Of the last file that the server was started with, to tell when that changes."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Site:
-    """The operator's settings."""
+    """The operator's settings, and the few facts that are about no one part."""
 
     lanes: LaneTable = field(default_factory=LaneTable)
     frozen_at: float | None = None
+    rule_changes: RuleChanges = field(default_factory=dict)
+    breaker: Breaker = field(default_factory=Breaker)
+    spares: SparePolicy = field(default_factory=SparePolicy)
+    scanned_at: float | None = None
+
+    @cached_property
+    def rules(self) -> dict[str, Rule]:
+        return with_changes(self.rule_changes)
 
 
 @dataclass
@@ -149,7 +186,10 @@ class Changes:
     forgotten_jobs: set[str] = field(default_factory=set)
     """Deleted before `jobs` are written, since their ids are free again."""
     jobs: dict[str, Job] = field(default_factory=dict)
-    holds: dict[str, tuple[Hold, ...] | None] = field(default_factory=dict)  # by host
+    holds: dict[Part, tuple[Hold, ...] | None] = field(default_factory=dict)
+    checks: dict[Part, tuple[Check, ...] | None] = field(default_factory=dict)
+    findings: dict[tuple[Source, Part], Finding | None] = field(default_factory=dict)
+    spares: dict[str, float | None] = field(default_factory=dict)
     link_gbps: dict[str, float | None] = field(default_factory=dict)
     observed_gbps: dict[str, float | None] = field(default_factory=dict)
     reservations: dict[str, Reservation | None] = field(default_factory=dict)
@@ -160,6 +200,12 @@ class Changes:
     def __bool__(self) -> bool:
         return any(vars(self).values())
 
+    @property
+    def limits_links(self) -> bool:
+        """Whether it may change what `link_rates.allowed` says."""
+        is_held = any(part.sort is not Sort.HOST for part in self.holds)
+        return is_held or bool(self.link_gbps or self.findings)
+
     def extend(self, later: "Changes") -> None:
         self.fabric = later.fabric or self.fabric
         self.site = later.site or self.site
@@ -168,6 +214,9 @@ class Changes:
         _update(self.jobs, dict.fromkeys(later.forgotten_jobs))
         self.jobs |= later.jobs
         self.holds |= later.holds
+        self.checks |= later.checks
+        self.findings |= later.findings
+        self.spares |= later.spares
         self.link_gbps |= later.link_gbps
         self.observed_gbps |= later.observed_gbps
         self.reservations |= later.reservations
@@ -182,16 +231,21 @@ class Records:
     site: Site = field(default_factory=Site)
     tenants: dict[str, Tenant] = field(default_factory=dict)
     jobs: dict[str, Job] = field(default_factory=dict)  # in order of arrival
-    holds: dict[str, tuple[Hold, ...]] = field(default_factory=dict)
+    holds: dict[Part, tuple[Hold, ...]] = field(default_factory=dict)
+    checks: dict[Part, tuple[Check, ...]] = field(default_factory=dict)
+    findings: dict[tuple[Source, Part], Finding] = field(default_factory=dict)
+    spares: dict[str, float] = field(default_factory=dict)  # since when each host has been one
     link_gbps: dict[str, float] = field(default_factory=dict)  # operators' word, if below nominal
     observed_gbps: dict[str, float] = field(default_factory=dict)  # agents' word, if below nominal
     reservations: dict[str, Reservation] = field(default_factory=dict)
     tokens: dict[str, Token] = field(default_factory=dict)
     identities: dict[str, Identity] = field(default_factory=dict)
+    links_mark: object = field(default_factory=object, compare=False)
+    """Another after each change that may alter a link's rate."""
 
     def copy(self) -> "Records":
         tables = {name: one.copy() for name, one in vars(self).items() if isinstance(one, dict)}
-        return Records(self.fabric, self.site, **tables)
+        return Records(self.fabric, self.site, **tables, links_mark=self.links_mark)
 
     def update(self, changes: Changes) -> None:
         self.fabric = changes.fabric or self.fabric
@@ -199,7 +253,12 @@ class Records:
         self.tenants |= changes.tenants
         _update(self.jobs, dict.fromkeys(changes.forgotten_jobs))
         self.jobs |= changes.jobs
+        if changes.limits_links or changes.observed_gbps:
+            self.links_mark = object()
         _update(self.holds, changes.holds)
+        _update(self.checks, changes.checks)
+        _update(self.findings, changes.findings)
+        _update(self.spares, changes.spares)
         _update(self.link_gbps, changes.link_gbps)
         _update(self.observed_gbps, changes.observed_gbps)
         _update(self.reservations, changes.reservations)
@@ -207,10 +266,11 @@ class Records:
         _update(self.identities, changes.identities)
 
 
+_Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
 
 
-def _update(table: dict[str, _Value], changes: dict[str, _Value | None]) -> None:
+def _update(table: dict[_Key, _Value], changes: dict[_Key, _Value | None]) -> None:
     for key, value in changes.items():
         if value is None:
             table.pop(key, None)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from interlock_admission.lanes import Lane
 from interlock_admission.ledger import TOLERANCE, Claim
 from interlock_admission.room import Offer
+from interlock_control import replacing
 from interlock_control.events import SYSTEM, Kind
 from interlock_control.records import Changes, Grant, Job, JobState
 from interlock_control.state import Edit, State
@@ -19,18 +20,17 @@ _LEAST_RAISE = 1.001
 
 
 def settle(state: State, now: float) -> Iterator[Changes]:
-    """Raises lowered guarantees, then admits whoever can start.
+    """Replaces failed hosts, restocks the spares, raises lowered guarantees, and then admits.
 
     It yields after each decision, so that a server can let other work run. No command may be
     applied until it is done.
     """
     if not state.needs_review(now):
         return
-    state.review_at = math.inf
-    tenants = state.records.tenants
-    lowered = [state.live[job_id] for job_id in state.below_guarantee]
-    lowered.sort(key=lambda j: (-tenants[j.tenant].job_priority(j.request.priority), j.sequence))
-    for job in lowered:
+    yield from replacing.find_hosts(state, now)
+    yield replacing.keep_spares(state, now)
+    state.review_at = math.inf  # what those have asked for is the rest of this review
+    for job in state.by_priority(state.below_guarantee):
         edit = Edit(state, SYSTEM, now)
         _raise_guarantee(edit, job)
         yield edit.changes
@@ -68,6 +68,8 @@ def admit(edit: Edit, job: Job, offer: Offer, cause: str) -> Job:
     assert job.grant is not None
     claim = Claim(job.id, job.tenant, offer.hosts, offer.gpu_indices, offer.load, job.grant.gbps)
     state.planner.ledger.swap(add=[claim], overbook=adopted)
+    if state.planner.takes_a_spare(offer):
+        state.review_soon()
     if state.queue:
         state.review_soon(edit.now + max(_REFRESH_S, _REFRESH_S_PER_LINE * len(state.queue)))
     if not offer.in_full:

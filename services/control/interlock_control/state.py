@@ -1,7 +1,7 @@
 """The records with what is derived from them, and the one way in which they change."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from interlock_admission.planner import Planner
@@ -9,6 +9,7 @@ from interlock_admission.queue import Queue, QueueRules
 from interlock_control import link_rates
 from interlock_control.events import Event, Kind
 from interlock_control.records import Changes, Job, JobState, Records
+from interlock_topology.parts import Sort
 
 
 class State:
@@ -18,8 +19,17 @@ class State:
         self.next_sequence = 1 + max((job.sequence for job in records.jobs.values()), default=0)
         self.live: dict[str, Job] = {}
         self.below_guarantee: set[str] = set()
+        self.short_of_hosts: set[str] = set()
         self.leases: dict[str, float] = {}
         self.next_expiry = math.inf
+        self.next_hold_expiry = -math.inf
+        self.withheld = {
+            (part, check.name)
+            for part, checks in records.checks.items()
+            for check in checks
+            if check.wants_hold and all(h.owner != check.owner for h in records.holds.get(part, ()))
+        }
+        """The failing checks whose holds have not been allowed."""
         for job in records.jobs.values():
             self.index(job)
         # Nobody could renew while the state was not loaded, so each lease starts anew.
@@ -30,8 +40,10 @@ class State:
         """Derives the ledger and the queue from the records, as after a change of fabric."""
         records = self.records
         topology = records.fabric.topology
-        link_gbps = link_rates.combined(topology, records.link_gbps, records.observed_gbps)
-        self.planner = Planner(topology, link_gbps, records.holds, records.reservations)
+        allowed = link_rates.allowed(records, for_new_jobs=True)
+        link_gbps = link_rates.combined(topology, allowed, records.observed_gbps)
+        held = (part.name for part in records.holds if part.sort is Sort.HOST)
+        self.planner = Planner(topology, link_gbps, held, records.spares, records.reservations)
         self.queue = Queue(self.planner, records.tenants, self.rules)
         claims = []
         for job in self.live.values():
@@ -43,6 +55,22 @@ class State:
         self.planner.ledger.swap(add=claims, overbook=True)
         self.review_at = -math.inf
         """When the queue needs another look for a cause of the state's, not the queue's own."""
+
+    def rerate(self, links: Iterable[str]) -> None:
+        """After a change to the records of these links."""
+        topology = self.planner.topology
+        allowed = link_rates.allowed(self.records, for_new_jobs=True)
+        if rates := link_rates.rates_of(topology, links, allowed, self.records.observed_gbps):
+            by_number = {topology.link_index[link]: gbps for link, gbps in rates.items()}
+            self.planner.capacity.set_links(by_number)
+            self.review_soon()
+
+    def by_priority(self, job_ids: Iterable[str]) -> list[Job]:
+        def turn(job: Job) -> tuple[int, int]:
+            tenant = self.records.tenants[job.tenant]
+            return -tenant.job_priority(job.request.priority), job.sequence
+
+        return sorted((self.live[job_id] for job_id in job_ids), key=turn)
 
     def extend_leases(self, new_deadline: Callable[[float, float], float]) -> None:
         """From each one's deadline and length. This is not stored: a load extends them again."""
@@ -60,6 +88,7 @@ class State:
 
     def index(self, job: Job) -> None:
         self.below_guarantee.discard(job.id)
+        self.short_of_hosts.discard(job.id)
         self.leases.pop(job.id, None)
         if job.state is JobState.RELEASED:
             self.live.pop(job.id, None)
@@ -67,6 +96,8 @@ class State:
         self.live[job.id] = job
         if job.grant and job.grant.gbps < job.grant.wanted_gbps:
             self.below_guarantee.add(job.id)
+        if any(one.new_host is None for one in job.replacements):
+            self.short_of_hosts.add(job.id)
         if job.lease_expires_at is not None:
             self.leases[job.id] = job.lease_expires_at
             self.next_expiry = min(self.next_expiry, job.lease_expires_at)

@@ -8,6 +8,8 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any, TypeVar
 
 from interlock_control.records import StoredFabric
+from interlock_topology.cabling.compare import compare, for_scans
+from interlock_topology.cabling.scan import Comparison
 from interlock_topology.formats import Assumptions, native, parse_fabric
 from interlock_topology.formats.text import decode
 from interlock_topology.summary import summarise
@@ -28,6 +30,11 @@ def prepare(
 
 def prepare_upload(data: bytes) -> tuple[StoredFabric, dict[str, Any]]:
     return prepare(decode(data))
+
+
+def compare_upload(document: bytes, data: bytes) -> Comparison:
+    scan = parse_fabric(decode(data), for_scans(Assumptions()))
+    return compare(stored_topology(document), scan)
 
 
 def stored_topology(document: bytes) -> Topology:

@@ -201,4 +201,4 @@ class Leader:
         if changes.tokens or changes.identities:
             self.watch.wake([CREDENTIALS])
         if changes:
-            self.on_change(bool(changes.link_gbps))
+            self.on_change(changes.limits_links)

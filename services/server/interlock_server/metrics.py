@@ -8,11 +8,15 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from interlock_admission.reasons import Code
-from interlock_control.records import JobState
+from interlock_control import link_rates
+from interlock_control.records import JobState, Records
 from interlock_gateway.gateway import Gateway
 from interlock_gateway.metrics import measure_streams
 from interlock_server.cluster.replica import Replica
 from interlock_server.service import Service
+from interlock_topology.cabling.findings import Flaw
+from interlock_topology.health.rules import DEFAULT_RULES
+from interlock_topology.parts import Sort, has_part
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 _LIMITS = ("rate", "in_flight", "strangers", "connections", "head", "deadline")
@@ -73,11 +77,29 @@ class Metrics(Collector):
         leader, loop, view = service.leader, service.loop, service.leader.view
         topology, sharing = view.records.fabric.topology, loop.governor.sharing
         degraded = view.records.link_gbps.keys() | view.records.observed_gbps.keys()
+        degraded |= link_rates.scanned(view.records).keys()
+        held = Tally(part.sort for part in view.records.holds if has_part(topology, part))
+        site = view.records.site
         for name, text, value in (
             ("leader_epoch", "The epoch that fences its commits.", leader.store.epoch),
             ("gpus", "GPUs in the fabric.", topology.gpus.sum()),
             ("gpus_in_use", "GPUs that admitted jobs hold.", view.gpus_in_use.total()),
-            ("hosts_held", "Hosts with a hold.", sum(map(topology.has_host, view.records.holds))),
+            ("hosts_held", "Hosts with a hold.", held[Sort.HOST]),
+            ("links_held", "Links with a hold of their own.", held[Sort.LINK]),
+            ("switches_held", "Switches with a hold.", held[Sort.SWITCH]),
+            ("hosts_spare", "Hosts that are kept spare.", len(view.records.spares)),
+            ("breaker_tripped", "1 while no check may hold.", site.breaker.tripped_at is not None),
+            ("last_scan_timestamp_seconds", "Of the last good scan, or 0.", site.scanned_at or 0),
+            (
+                "agents_silent_together",
+                "Agents whose silence is put down to the control network.",
+                loop.watchdog.monitor.silence.mass,
+            ),
+            (
+                "jobs_short_of_hosts",
+                "Running jobs that wait for a host in a failed one's place.",
+                sum(any(not r.new_host for r in job.replacements) for job in view.live.values()),
+            ),
             ("links_degraded", "Links down or slow.", len(degraded & topology.link_index.keys())),
             ("agents_connected", "Hosts with a live stream.", len(loop.roster.agents)),
             ("pushes_waiting", "Hosts that are due a push.", len(loop.backlog)),
@@ -97,6 +119,8 @@ class Metrics(Collector):
         ):
             yield GaugeMetricFamily(f"interlock_{name}", text, value=float(value))
 
+        yield from _of_health(view.records)
+
         states = Tally(job.state for job in view.live.values())
         jobs = GaugeMetricFamily("interlock_jobs", "Jobs that are not released.", labels=["state"])
         for state in (JobState.QUEUED, JobState.ADMITTED):
@@ -108,3 +132,21 @@ class Metrics(Collector):
         for code in Code:
             waiting.add_metric([code], codes[code])
         yield waiting
+
+
+def _of_health(records: Records) -> Iterator[Metric]:
+    """A site's own checks are counted together, since their names are free text."""
+    failing = (one.name for own in records.checks.values() for one in own if not one.healthy)
+    rules = Tally(name if name in DEFAULT_RULES else "other" for name in failing)
+    faults = GaugeMetricFamily("interlock_faults", "Checks that are failing.", labels=["rule"])
+    for rule in (*DEFAULT_RULES, "other"):
+        faults.add_metric([rule], rules[rule])
+    yield faults
+
+    flaws = Tally(finding.flaw for finding in records.findings.values())
+    text = "What scans and LLDP say is not as the fabric has it."
+    findings = GaugeMetricFamily("interlock_cabling_findings", text, labels=["flaw"])
+    for flaw in Flaw:
+        if flaw is not Flaw.WEAK_RAIL:
+            findings.add_metric([flaw], flaws[flaw])
+    yield findings

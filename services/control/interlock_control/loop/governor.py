@@ -70,6 +70,9 @@ class Governor:
             for job in jobs:
                 if job.id not in claims:
                     self.activity.forget(job.id)
+                elif (current := self.running.by_id[job.id]) is not job:
+                    for host in set(job.hosts) - set(current.hosts):
+                        self.activity.report(job.id, host, busy=None, running=False)
             if jobs or entrants.topology is not self.topology:
                 entrants = Entrants(self.topology, self.running.by_id.values())
         if self.provisional and (not self._unheard or now >= self._grace_ends_at):

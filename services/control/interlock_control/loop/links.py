@@ -7,6 +7,7 @@ from interlock_admission.ledger import TOLERANCE
 from interlock_brownout.recovery import Recovery
 from interlock_control import link_rates
 from interlock_control.records import Records
+from interlock_topology.arrays import Floats
 from interlock_topology.capacity import Capacity
 
 
@@ -15,7 +16,10 @@ class LinkRates:
 
     def __init__(self, records: Records, unsaved: Mapping[str, float]) -> None:
         self._topology = topology = records.fabric.topology
-        self._operators, self._agents = dict(records.link_gbps), dict(records.observed_gbps)
+        self._mark: object = None
+        self._allowed: dict[str, float] = {}
+        self._agents: dict[str, float] = {}
+        self.follow(records)
         self.unsaved = {link: unsaved[link] for link in unsaved if link in topology.link_index}
         """What agents have said that may not be in the database yet."""
         self._rates = self._current()
@@ -26,8 +30,9 @@ class LinkRates:
         self._stale = False
 
     def follow(self, records: Records) -> None:
-        if (self._operators, self._agents) != (records.link_gbps, records.observed_gbps):
-            self._operators, self._agents = dict(records.link_gbps), dict(records.observed_gbps)
+        if records.links_mark is not self._mark:
+            self._mark, self._agents = records.links_mark, dict(records.observed_gbps)
+            self._allowed = link_rates.allowed(records, for_new_jobs=False)
             self._stale = True
 
     def observe_nic(self, nic: int, gbps: float) -> bool:
@@ -44,6 +49,24 @@ class LinkRates:
 
     def observed(self, link_id: str) -> float | None:
         return self.unsaved.get(link_id, self._agents.get(link_id))
+
+    def all_observed(self) -> dict[str, float]:
+        return self._agents | self.unsaved
+
+    def current(self, link_id: str, records: Records) -> float:
+        """At once: a repair is believed only in steps, and a commit only at the next tick."""
+        topology = records.fabric.topology
+        bond = link_rates.bond(topology, link_id)
+        observed = {one: gbps for one in bond if (gbps := self.observed(one)) is not None}
+        return link_rates.rates_of(topology, [link_id], self._allowed_by(records), observed)[
+            link_id
+        ]
+
+    def current_rates(self, records: Records) -> Floats:
+        """The same for every link."""
+        topology = records.fabric.topology
+        rates = link_rates.combined(topology, self._allowed_by(records), self.all_observed())
+        return Capacity(topology, rates).link_gbps
 
     def saved(self, rates: Mapping[str, float], records: Records) -> None:
         self.follow(records)
@@ -63,8 +86,13 @@ class LinkRates:
             self.capacity.set_links(believed)
         return bool(believed)
 
+    def _allowed_by(self, records: Records) -> dict[str, float]:
+        if records.links_mark is self._mark and records.fabric.topology is self._topology:
+            return self._allowed
+        return link_rates.allowed(records, for_new_jobs=False)
+
     def _current(self) -> dict[str, float]:
-        return link_rates.combined(self._topology, self._operators, self._agents | self.unsaved)
+        return link_rates.combined(self._topology, self._allowed, self.all_observed())
 
     def _tell_recovery(self, rates: Mapping[str, float], now: float) -> None:
         for link_id, gbps in rates.items():

@@ -43,6 +43,12 @@ class RunningJobs:
             or old.claim is not claim
             or old.tenant is not records.tenants[claim.tenant]
         ]
+        # A job that has been given another host has ended, as far as the old one is concerned.
+        for old in [self.by_id[job.id] for job in new if job.id in self.by_id]:
+            if left := set(old.hosts) - set(records.jobs[old.id].hosts):
+                ended.append(old)
+                for host in left:
+                    del self.on_host[host][old.id]
         for job in new:
             self.by_id[job.id] = job
             for host in job.hosts:

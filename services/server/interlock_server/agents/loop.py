@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import sys
 import time
 from collections import deque
 from collections.abc import Callable
@@ -12,13 +11,14 @@ from grpc import StatusCode
 
 from interlock_control.commands import Observe
 from interlock_control.events import Event
-from interlock_control.loop.governor import Governor
+from interlock_control.loop.governor import Governor, Moves
 from interlock_gateway.endings import Ended
 from interlock_gateway.tasks import until_one_ends
 from interlock_proto.v1 import agent_pb2 as wire
 from interlock_server.agents import desired
 from interlock_server.agents.backlog import Backlog
 from interlock_server.agents.roster import Agent, Roster
+from interlock_server.agents.watchdog import Watchdog, watchlist
 from interlock_server.leader import TICK_S, Leader, Unavailable
 from interlock_server.slices import Slices
 
@@ -33,6 +33,7 @@ _BUSY = {wire.ACTIVITY_BUSY: True, wire.ACTIVITY_IDLE: False}
 
 class Loop:
     governor: Governor
+    watchdog: Watchdog
 
     def __init__(self, leader: Leader) -> None:
         self.roster = Roster()
@@ -51,12 +52,16 @@ class Loop:
         """Once the leader has its state."""
         leader = self._leader
         self.governor = Governor(leader.view.records, leader.view.claims, leader.now())
+        self.watchdog = Watchdog(leader, self.governor)
+        self._watchlist = watchlist(self.governor.site.rules)
         leader.is_running = self.governor.activity.is_running
         leader.on_change = self._committed
 
     async def run(self) -> None:
         """Until it is cancelled."""
-        await until_one_ends(self._tick_forever(), self._push_forever(), self._save_forever())
+        await until_one_ends(
+            self._tick_forever(), self._push_forever(), self._save_forever(), self.watchdog.run()
+        )
 
     async def flush(self) -> None:
         """Returns once it has stored all that it has, and so behind every earlier command."""
@@ -70,11 +75,13 @@ class Loop:
     def admit(self, agent: Agent) -> None:
         self.roster.agents[agent.host] = agent
         agent.attachment.hosts[agent.stream] = agent.host
+        self.watchdog.monitor.silence.connect(agent.host)
         self.push(agent)
 
     def dismiss(self, agent: Agent, why: Ended | None) -> None:
         del self.roster.agents[agent.host], agent.attachment.hosts[agent.stream]
         self.governor.lose(agent.host)
+        self.watchdog.monitor.silence.disconnect(agent.host, self._leader.now())
         if why:
             agent.attachment.end(agent.stream, why)
 
@@ -82,6 +89,8 @@ class Loop:
         governor, store = self.governor, self._leader.store
         agent.plan, agent.pushed = governor.plan(agent.host), next(self._pushes)
         own = wire.DesiredState(provisional=governor.provisional, certificate=agent.certificate)
+        if agent.watchlist_after is not None:
+            own.watchlist.CopyFrom(self._watchlist)
         version = own.version
         version.cluster_id, version.epoch = store.cluster_id, store.epoch
         version.sequence = agent.pushed
@@ -89,8 +98,11 @@ class Loop:
 
     def hear_answer(self, agent: Agent, answer: wire.Answer) -> None:
         version = answer.version
-        if version.epoch == self._leader.store.epoch and version.sequence > agent.certificate_after:
-            agent.certificate = ""
+        if version.epoch == self._leader.store.epoch:
+            if version.sequence > agent.certificate_after:
+                agent.certificate = ""
+            if answer.in_use == version and version.sequence > (agent.watchlist_after or 0):
+                agent.watchlist_after = None
         for event in self.roster.answered(agent, answer, self._leader.now()):
             self._log(event)
 
@@ -100,8 +112,11 @@ class Loop:
         for link in report.links:
             if link.nic in known:
                 gbps = link.gbps if link.HasField("gbps") else None
-                agent.links[sys.intern(link.nic)] = gbps, sys.intern(link.state)
+                if flaps := agent.hear_link(link.nic, gbps, link.state, link.downs):
+                    self.watchdog.hear_flaps(host, link.nic, flaps)
                 self._observe(host, link.nic, gbps)
+        if report.HasField("condition"):
+            self.watchdog.hear_condition(host, report.condition)
         for job in report.jobs:
             if governor.runs_on(job.id, host):
                 governor.activity.report(job.id, host, _BUSY.get(job.activity), job.running)
@@ -145,10 +160,12 @@ class Loop:
 
     async def _tick(self, slices: Slices) -> None:
         leader, governor = self._leader, self.governor
-        topology = governor.topology
+        topology, site = governor.topology, governor.site
         moves = governor.tick(leader.view.records, leader.view.claims, leader.now())
         if governor.topology is not topology:
             self._follow_new_fabric()
+        if governor.site.rule_changes != site.rule_changes:
+            self._follow_new_rules()
         leader.watch.wake(moves.jobs)
         if moves.hosts:
             self.backlog.add(moves)
@@ -172,8 +189,15 @@ class Loop:
                 self.dismiss(agent, Ended(StatusCode.NOT_FOUND, topology.no_gpu_host(agent.host)))
                 continue
             # Its NICs may have other links now, and a gateway passes on only what changes.
-            for nic, (gbps, _) in agent.links.items():
+            for nic, (gbps, *_) in agent.links.items():
                 self._observe(agent.host, nic, gbps)
+
+    def _follow_new_rules(self) -> None:
+        if (watches := watchlist(self.governor.site.rules)) != self._watchlist:
+            self._watchlist = watches
+            for agent in self.roster.agents.values():
+                agent.watchlist_after = agent.pushed
+            self.backlog.add(Moves([], list(self.roster.agents)))
 
     def _observe(self, host: str, nic: str, gbps: float | None) -> None:
         if gbps is not None and self.governor.report_link(host, nic, gbps):

@@ -1,6 +1,6 @@
 """Records as they are answered, to one reader."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from interlock import api
 from interlock_admission.reasons import Reason, Shortfall
@@ -13,8 +13,10 @@ from interlock_server.agents.roster import Enforcement
 from interlock_server.rest.access import Caller
 from interlock_server.rest.masking import masked
 from interlock_server.view import View
+from interlock_topology.cabling.findings import Source
 from interlock_topology.fabric import Host
 from interlock_topology.names import some
+from interlock_topology.parts import Part, Sort
 from interlock_topology.topology import RACK
 
 _HOLDERS_LISTED = 100
@@ -53,6 +55,11 @@ def job(caller: Caller, record: Job, reason: Reason | None) -> api.Job:
         duration_s=request.duration_s,
         lease_s=request.lease_s,
         lease_expires_at=record.lease_expires_at,
+        revision=record.revision,
+        replacements=[
+            api.Replacement(**asdict(replace(one, cause=masked(caller, one.cause))))
+            for one in record.replacements
+        ],
     )
 
 
@@ -118,7 +125,7 @@ def host(caller: Caller, name: str) -> api.Host:
     topology = records.fabric.topology
     index = topology.host_index.get(name)
     known = Host(name, 0) if index is None else topology.hosts[index]
-    holds, identity = records.holds.get(name, ()), records.identities.get(name)
+    held, identity = holds(caller, Part(Sort.HOST, name)), records.identities.get(name)
     return api.Host(
         name=name,
         gpus=known.gpus,
@@ -129,30 +136,33 @@ def host(caller: Caller, name: str) -> api.Host:
             for level, level_name in enumerate(topology.levels, RACK)
             if index is not None
         },
-        schedulable=index is not None and not holds,
-        holds=[
-            api.Hold(
-                owner=masked(caller, hold.owner), cause=masked(caller, hold.cause), since=hold.since
-            )
-            for hold in holds
-        ],
+        schedulable=index is not None and not held,
+        holds=held,
         agent_connected=name in caller.loop.roster.agents,
         enrolled_until=identity.expires_at if identity else None,
+        spare=name in records.spares,
     )
 
 
+def holds(caller: Caller, part: Part) -> list[api.Hold]:
+    own = caller.leader.view.records.holds.get(part, ())
+    shown = (replace(h, owner=masked(caller, h.owner), cause=masked(caller, h.cause)) for h in own)
+    return [api.Hold(**asdict(hold)) for hold in shown]
+
+
 def link(caller: Caller, link_id: str) -> api.Link:
-    records = caller.leader.view.records
-    fabric = records.fabric.topology.fabric
+    records, links = caller.leader.view.records, caller.loop.governor.links
+    fabric, part = records.fabric.topology.fabric, Part(Sort.LINK, link_id)
     index = find_link(records.fabric.topology, link_id)
     nominal = float(fabric.links.gbps[index])
-    observed = caller.loop.governor.links.observed(link_id)
-    observed = nominal if observed is None else observed
+    observed, scanned = links.observed(link_id), records.findings.get((Source.SCAN, part))
     return api.Link(
         id=link_id,
         a=fabric.node_name(fabric.links.a[index]),
         b=fabric.node_name(fabric.links.b[index]),
-        gbps=min(nominal, observed, records.link_gbps.get(link_id, nominal)),
+        gbps=links.current(link_id, records),
         nominal_gbps=nominal,
-        observed_gbps=observed if observed < nominal else None,
+        observed_gbps=observed if observed is not None and observed < nominal else None,
+        scanned_gbps=scanned.gbps if scanned else None,
+        holds=holds(caller, part),
     )

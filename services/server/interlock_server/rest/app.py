@@ -14,6 +14,9 @@ from interlock_server.rest import (
     agents,
     cluster,
     events,
+    fabric,
+    health,
+    holds,
     inventory,
     jobs,
     loop,
@@ -58,7 +61,10 @@ def create_app(metrics: Metrics) -> FastAPI:
     )
     app.add_middleware(Gate, metrics=metrics)
     problems.install(app)
-    for module in (jobs, accounts, reservations, inventory, agents, loop, events, cluster):
+    for module in (
+        *(jobs, accounts, reservations, fabric, inventory, holds),
+        *(health, agents, loop, events, cluster),
+    ):
         app.include_router(module.router, dependencies=[Depends(refuse_unknown_parameters)])
 
     @app.get("/", tags=["service"])

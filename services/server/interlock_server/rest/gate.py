@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from interlock.api.health import MAX_REPORTS
 from interlock_server.limits import OverLimit, Visit
 from interlock_server.metering import metered, take_turn
 from interlock_server.metrics import Metrics
@@ -22,7 +23,8 @@ BODY_WITHIN_S = 20.0
 SLOWEST_BYTES_PER_S = 16 * 1024
 """Each of these that arrives earns the body another second."""
 
-_READS_ITS_OWN_BODY = "/v1/fabric"
+_READ_THEIR_OWN_BODIES = ("/v1/fabric", "/v1/fabric/scans")
+_MORE_CONTAINERS = {"/v1/health/reports": MAX_REPORTS + 2}
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
 
@@ -94,10 +96,11 @@ class Gate:
         if scope["query_string"]:  # `?state=&tenant=` filters nothing
             given = [pair for pair in request.query_params.multi_items() if pair[1]]
             scope["query_string"] = urlencode(given).encode()
-        if request.method in ("GET", "DELETE") or scope["path"] == _READS_ITS_OWN_BODY:
+        if request.method in ("GET", "DELETE") or scope["path"] in _READ_THEIR_OWN_BODIES:
             return request.receive
 
-        body = _checked_json(await read_body(request, MAX_BODY_BYTES))
+        containers = _MORE_CONTAINERS.get(scope["path"], MAX_BODY_CONTAINERS)
+        body = _checked_json(await read_body(request, MAX_BODY_BYTES), containers)
         # It is JSON whatever the header says, so that a bare `curl -d` works.
         others = [header for header in scope["headers"] if header[0] != b"content-type"]
         scope["headers"] = [*others, (b"content-type", b"application/json")]
@@ -109,11 +112,11 @@ class Gate:
         return replay
 
 
-def _checked_json(body: bytes) -> bytes:
+def _checked_json(body: bytes, most_containers: int) -> bytes:
     try:
         text = body.decode("utf-8-sig").strip()
         if text:
-            load_json(text, MAX_BODY_CONTAINERS)
+            load_json(text, most_containers)
     except UnicodeDecodeError:
         raise Problem(422, "invalid_json", "the body is not UTF-8 text") from None
     except InputError as error:

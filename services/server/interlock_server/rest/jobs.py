@@ -7,12 +7,12 @@ from urllib.parse import quote
 from fastapi import APIRouter, Query, Response
 
 from interlock import api
-from interlock_control.commands import Release, Renew, Submit
+from interlock_control.commands import Release, Renew, ReplaceHost, Submit
 from interlock_control.jobs import find_job
 from interlock_control.records import Job, JobState, Role
 from interlock_server.requests import from_wire
 from interlock_server.rest import answers
-from interlock_server.rest.access import Caller, Reader, Submitter, forbidden
+from interlock_server.rest.access import Caller, Reader, Scheduler, Submitter, forbidden
 from interlock_server.rest.parameters import Limit, Wait
 
 router = APIRouter(tags=["jobs"])
@@ -77,10 +77,18 @@ async def get_job(caller: Reader, job_id: str, wait: Wait = 0) -> api.Job:
 
 @router.patch("/v1/jobs/{job_id}")
 async def renew_job(caller: Submitter, job_id: str, patch: api.JobPatch | None = None) -> api.Job:
-    """Renews the lease, and may replace a waiting job's candidates."""
-    candidates = frozenset(patch.candidates) if patch and patch.candidates else None
+    """Renews the lease. It may replace a waiting job's candidates, or acknowledge new hosts."""
+    patch = patch or api.JobPatch()
+    terms = frozenset(patch.candidates) if patch.candidates else None, caller.tenant, patch.revision
+    await caller.leader.execute(Renew(job_id, *terms, actor=caller.actor, meter=caller.meter))
+    return _answer(caller, _find(caller, job_id))
+
+
+@router.post("/v1/jobs/{job_id}/replace")
+async def replace_host(caller: Scheduler, job_id: str, request: api.ReplaceRequest) -> api.Job:
+    """Gives the job the nearest spare in that host's place, once there is one. Safe to repeat."""
     await caller.leader.execute(
-        Renew(job_id, candidates, caller.tenant, actor=caller.actor, meter=caller.meter)
+        ReplaceHost(job_id, request.host, request.cause, caller.tenant, actor=caller.actor)
     )
     return _answer(caller, _find(caller, job_id))
 

@@ -22,7 +22,7 @@ from interlock_proto.v1 import admission_pb2 as wire
 from interlock_proto.v1 import admission_pb2_grpc
 from interlock_server.limits import Visit
 from interlock_server.metering import metered, take_turn
-from interlock_server.rest import access, accounts, events, inventory, jobs
+from interlock_server.rest import access, accounts, events, holds, inventory, jobs
 from interlock_server.rest.access import Caller
 from interlock_server.rest.parameters import Limit, Wait
 from interlock_server.rest.problems import Problem, as_problem, unavailable
@@ -120,8 +120,18 @@ class Admission(admission_pb2_grpc.AdmissionServiceServicer):
         self, request: wire.RenewJobRequest, context: Context
     ) -> wire.RenewJobResponse:
         async with self._as(access.SUBMITTERS, request, context) as caller:
-            patch = api.JobPatch(candidates=list(request.candidates) or None)
+            patch = api.JobPatch(**{k: v for k, v in _fields(request).items() if k != "id"})
             return wire.RenewJobResponse(job=_job(await jobs.renew_job(caller, request.id, patch)))
+
+    @_metered
+    async def ReplaceHost(
+        self, request: wire.ReplaceHostRequest, context: Context
+    ) -> wire.ReplaceHostResponse:
+        async with self._as(access.SCHEDULERS, request, context) as caller:
+            body = api.ReplaceRequest(**{k: v for k, v in _fields(request).items() if k != "id"})
+            return wire.ReplaceHostResponse(
+                job=_job(await jobs.replace_host(caller, request.id, body))
+            )
 
     @_metered
     async def ReleaseJob(
@@ -183,7 +193,7 @@ class Admission(admission_pb2_grpc.AdmissionServiceServicer):
                 _Parameters(owner=request.owner).owner,
                 api.HoldRequest(cause=request.cause),
             )
-            host = await inventory.place_hold(caller, request.name, owner, body)
+            host = await holds.place_hold(caller, request.name, owner, body)
             return wire.PlaceHoldResponse(host=_message(host, wire.Host()))
 
     @_metered
@@ -191,7 +201,7 @@ class Admission(admission_pb2_grpc.AdmissionServiceServicer):
         self, request: wire.LiftHoldRequest, context: Context
     ) -> wire.LiftHoldResponse:
         async with self._as(access.SCHEDULERS, request, context) as caller:
-            host = await inventory.lift_hold(caller, request.name, request.owner)
+            host = await holds.lift_hold(caller, request.name, request.owner)
             return wire.LiftHoldResponse(host=_message(host, wire.Host()))
 
     def _charge_time(self, seconds: float) -> None:

@@ -1,8 +1,7 @@
 """Loads the records and commits changes, each time fenced by the leader's epoch."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import asdict, dataclass
 from hashlib import sha256
 from itertools import takewhile
@@ -134,14 +133,14 @@ class Store:
         return await self._run(lambda db: self._commit(db, changes))
 
     async def events(
-        self, after: int, until: int, limit: int, tenant: str | None, subject: str | None
+        self, after: int, until: int, limit: int, tenant: str | None, subjects: Set[str] | None
     ) -> list[tuple[int, Event]]:
         column = schema.events.c
         query = sa.select(schema.events).where(column.sequence > after, column.sequence <= until)
         if tenant is not None:
             query = query.where(column.tenant == tenant)
-        if subject is not None:
-            query = query.where(column.subject == subject)
+        if subjects is not None:
+            query = query.where(column.subject.in_(subjects))
         query = query.order_by(column.sequence).limit(limit)
         return await self._run(lambda db: list(map(rows.event_of, db.execute(query).mappings())))
 
@@ -197,13 +196,13 @@ class Store:
         def read(table: sa.Table, *order: str) -> Sequence[rows.Row]:
             return db.execute(sa.select(table).order_by(*order)).mappings().all()
 
-        holds = defaultdict(list)
-        for row in read(schema.holds):
-            holds[row["host"]].append(Hold(row["owner"], row["cause"], row["since"]))
         records = Changes(
             site=next(map(rows.site_of, read(schema.site)), None),
             tenants={row["name"]: Tenant(**row) for row in read(schema.tenants)},
-            holds={host: tuple(sorted(own, key=lambda h: h.owner)) for host, own in holds.items()},
+            holds=rows.by_part(read(schema.holds), Hold),
+            checks=rows.by_part(read(schema.checks), rows.check_of),
+            findings={one.key: one for one in map(rows.finding_of, read(schema.findings, "since"))},
+            spares={row["host"]: row["since"] for row in read(schema.spares)},
             link_gbps={row["link"]: row["gbps"] for row in read(schema.link_rates)},
             observed_gbps={row["link"]: row["gbps"] for row in read(schema.observed_rates)},
             reservations={row["name"]: Reservation(**row) for row in read(schema.reservations)},
@@ -223,9 +222,13 @@ class Store:
             if listed := list(values):
                 db.execute(self._upserts[table], listed)
 
+        def drop_rows(table: sa.TableClause, keys: Iterable[dict[str, Any]]) -> None:
+            if listed := list(keys):  # one by one, since IN takes only so many values
+                matches = (table.c[name] == sa.bindparam(name) for name in listed[0])
+                db.execute(sa.delete(table).where(*matches), listed)
+
         def drop(column: sa.ColumnElement[Any], keys: Iterable[str]) -> None:
-            if listed := [{"key": key} for key in keys]:  # IN takes only so many values
-                db.execute(sa.delete(column.table).where(column == sa.bindparam("key")), listed)
+            drop_rows(column.table, ({column.name: key} for key in keys))
 
         if fabric := changes.fabric:
             row = {"id": 1, "document": fabric.document, "file_digest": fabric.file_digest}
@@ -235,9 +238,16 @@ class Store:
         put(schema.tenants, map(asdict, changes.tenants.values()))
         drop(schema.jobs.c.id, changes.forgotten_jobs)
         put(schema.jobs, map(rows.job_row, changes.jobs.values()))
-        drop(schema.holds.c.host, changes.holds)
-        holds = changes.holds.items()
-        put(schema.holds, ({"host": host} | asdict(h) for host, own in holds for h in own or ()))
+        for table, by_part in ((schema.holds, changes.holds), (schema.checks, changes.checks)):
+            drop_rows(table, map(rows.part_row, by_part))
+            listed = ((part, one) for part, own in by_part.items() for one in own or ())
+            put(table, (rows.part_row(part) | asdict(one) for part, one in listed))
+        keys = (rows.part_row(part) | {"source": source} for source, part in changes.findings)
+        drop_rows(schema.findings, keys)
+        put(schema.findings, map(rows.finding_row, filter(None, changes.findings.values())))
+        drop(schema.spares.c.host, changes.spares)
+        spares = changes.spares.items()
+        put(schema.spares, ({"host": host, "since": at} for host, at in spares if at is not None))
         for table, rates in (
             (schema.link_rates, changes.link_gbps),
             (schema.observed_rates, changes.observed_gbps),

@@ -1,17 +1,26 @@
 """Records as rows, and back."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
-from typing import Any
+from typing import Any, TypeVar
 
 from interlock import api
 from interlock_admission.lanes import DEFAULT_LANE, Lane, LaneTable
+from interlock_admission.spares import SparePolicy
 from interlock_control.events import Event
-from interlock_control.records import Grant, Job, JobState, Role, Site, Token
+from interlock_control.records import Grant, Job, JobState, Replacement, Role, Site, Token
 from interlock_server.requests import from_wire, to_wire
+from interlock_topology.cabling.findings import Cable, End, Finding, Flaw, Source
+from interlock_topology.health.breaker import Breaker
+from interlock_topology.health.checks import Check
+from interlock_topology.health.rules import Action
+from interlock_topology.parts import Part, Sort
 
 Row = Mapping[Any, Any]
+_Record = TypeVar("_Record")
 
+_FINDING_COLUMNS = ("message", "scope", "gbps", "since")
 _JOB_COLUMNS = (
     *("sequence", "submitted_at", "admitted_at"),
     *("released_at", "release_cause", "lease_expires_at"),
@@ -32,6 +41,8 @@ def job_row(job: Job) -> dict[str, Any]:
         "gbps": grant and grant.gbps,
         "wanted_gbps": grant and grant.wanted_gbps,
         "lane": grant and asdict(grant.lane),
+        "revision": job.revision,
+        "replacements": [asdict(one) for one in job.replacements] or None,
     }
 
 
@@ -46,13 +57,57 @@ def job_of(row: Row) -> Job:
         state=JobState(row["state"]),
         candidates=row["candidates"] and frozenset(row["candidates"]),
         grant=grant,
+        revision=row["revision"] or 0,  # none before schema 0004
+        replacements=tuple(Replacement(**one) for one in row["replacements"] or ()),
         **{column: row[column] for column in _JOB_COLUMNS},
     )
 
 
 def site_of(row: Row) -> Site:
     lanes = tuple(Lane(**lane) for lane in row["lanes"]["lanes"])
-    return Site(LaneTable(**row["lanes"] | {"lanes": lanes}), row["frozen_at"])
+    return Site(
+        LaneTable(**row["lanes"] | {"lanes": lanes}),
+        row["frozen_at"],
+        row["rule_changes"] or {},  # these are null before schema 0004
+        Breaker(**row["breaker"] or {}),
+        SparePolicy(**row["spares"] or {}),
+        row["scanned_at"],
+    )
+
+
+def part_row(part: Part) -> dict[str, Any]:
+    return {"sort": part.sort.value, "part": part.name}
+
+
+def by_part(
+    rows: Iterable[Row], make: Callable[..., _Record]
+) -> dict[Part, tuple[_Record, ...] | None]:
+    """Each part's records, in the order of the column that completes their key."""
+    found = defaultdict(list)
+    for sort, name, *fields in sorted(tuple(row.values()) for row in rows):
+        found[Part(Sort(sort), name)].append(make(*fields))
+    return {part: tuple(own) for part, own in found.items()}
+
+
+def check_of(name: str, healthy: bool, cause: str, action: str, *rest: Any) -> Check:
+    return Check(name, healthy, cause, Action(action), *rest)
+
+
+def finding_row(finding: Finding) -> dict[str, Any]:
+    named = {"source": finding.source.value, "flaw": finding.flaw.value}
+    same = {field: getattr(finding, field) for field in _FINDING_COLUMNS}
+    return part_row(finding.part) | named | same | {"seen": finding.seen}
+
+
+def finding_of(row: Row) -> Finding:
+    seen = row["seen"]
+    return Finding(
+        Flaw(row["flaw"]),
+        Source(row["source"]),
+        Part(Sort(row["sort"]), row["part"]),
+        seen=seen and Cable(End(*seen[0]), End(*seen[1]), seen[2]),
+        **{column: row[column] for column in _FINDING_COLUMNS},
+    )
 
 
 def token_of(row: Row) -> Token:

@@ -5,6 +5,11 @@ import sqlalchemy as sa
 metadata = sa.MetaData()
 _JSON = sa.JSON(none_as_null=True)
 
+
+def _part() -> list[sa.Column[str]]:
+    return [sa.Column(name, sa.Text, primary_key=True) for name in ("sort", "part")]
+
+
 leader = sa.Table(
     "leader",
     metadata,
@@ -56,14 +61,49 @@ jobs = sa.Table(
     sa.Column("release_cause", sa.Text),
     sa.Column("lease_expires_at", sa.Double),
     sa.Column("lane", _JSON),
+    sa.Column("revision", sa.Integer),
+    sa.Column("replacements", _JSON),
     sa.Index("jobs_by_sequence", "sequence", unique=True),
 )
 holds = sa.Table(
-    "holds",
+    "part_holds",
     metadata,
-    sa.Column("host", sa.Text, primary_key=True),
+    *_part(),
     sa.Column("owner", sa.Text, primary_key=True),
     sa.Column("cause", sa.Text, nullable=False),
+    sa.Column("since", sa.Double, nullable=False),
+    sa.Column("maintenance", sa.Boolean, nullable=False),
+    sa.Column("ends_at", sa.Double),
+)
+checks = sa.Table(
+    "checks",
+    metadata,
+    *_part(),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("healthy", sa.Boolean, nullable=False),
+    sa.Column("cause", sa.Text, nullable=False),
+    sa.Column("action", sa.Text, nullable=False),
+    sa.Column("observed_at", sa.Double, nullable=False),
+    sa.Column("since", sa.Double, nullable=False),
+    sa.Column("relapses", sa.Integer, nullable=False),
+    sa.Column("lasts_until", sa.Double),
+)
+findings = sa.Table(
+    "findings",
+    metadata,
+    *_part(),
+    sa.Column("source", sa.Text, primary_key=True),
+    sa.Column("flaw", sa.Text, nullable=False),
+    sa.Column("message", sa.Text, nullable=False),
+    sa.Column("scope", sa.Text, nullable=False),
+    sa.Column("gbps", sa.Double),
+    sa.Column("seen", _JSON),
+    sa.Column("since", sa.Double, nullable=False),
+)
+spares = sa.Table(
+    "spares",
+    metadata,
+    sa.Column("host", sa.Text, primary_key=True),
     sa.Column("since", sa.Double, nullable=False),
 )
 link_rates = sa.Table(
@@ -84,6 +124,10 @@ site = sa.Table(
     sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
     sa.Column("lanes", _JSON, nullable=False),
     sa.Column("frozen_at", sa.Double),
+    sa.Column("rule_changes", _JSON),
+    sa.Column("breaker", _JSON),
+    sa.Column("spares", _JSON),
+    sa.Column("scanned_at", sa.Double),
 )
 reservations = sa.Table(
     "reservations",

@@ -1,0 +1,45 @@
+"""Which running jobs still need a part. One that none needs is drained."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from interlock_admission.ledger import TOLERANCE, Claim
+from interlock_topology.capacity import Capacity
+from interlock_topology.parts import Part, Sort, links_of
+
+
+class Dependence:
+    """A job needs a link if, with all of `parts` gone, one of its cuts is short of guarantees."""
+
+    def __init__(
+        self, capacity: Capacity, claims: Mapping[str, Claim], parts: Collection[Part]
+    ) -> None:
+        self._topology = topology = capacity.topology
+        link_gbps = capacity.link_gbps.copy()
+        wanted = np.zeros(len(topology.hosts) + 1, dtype=bool)  # the last is for an absent host
+        for part in parts:
+            if part.sort is not Sort.HOST:
+                link_gbps[links_of(topology, part)] = 0
+            elif part.name in topology.host_index:
+                wanted[topology.host_index[part.name]] = True
+        booked = np.zeros(len(topology.cuts))
+        self._on_host: dict[int, list[Claim]] = defaultdict(list)
+        for claim in claims.values():
+            booked[claim.load.cuts] += claim.load.per_gbps * claim.gbps
+            for host in claim.hosts[wanted[claim.hosts]].tolist():
+                self._on_host[host].append(claim)
+        self._on_cut: dict[int, list[Claim]] = defaultdict(list)
+        if any(part.sort is not Sort.HOST for part in parts):
+            short = booked > topology.cuts.capacities(link_gbps) * (1 + 2 * TOLERANCE)
+            for claim in claims.values():
+                for cut in claim.load.cuts[short[claim.load.cuts]].tolist():
+                    self._on_cut[cut].append(claim)
+
+    def jobs_on(self, part: Part) -> list[Claim]:
+        topology = self._topology
+        if part.sort is Sort.HOST:
+            return self._on_host.get(topology.host_index.get(part.name, -1), [])
+        cuts = np.unique(topology.cuts.of_link[:, links_of(topology, part)]).tolist()
+        return list(dict.fromkeys(claim for cut in cuts for claim in self._on_cut.get(cut, ())))

@@ -1,0 +1,142 @@
+"""Gives the health rules and the cabling check what agents say, and stores what they decide."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from interlock_control import link_rates
+from interlock_control.commands import RecordFindings, Refusal, ReportHealth
+from interlock_control.loop.governor import Governor
+from interlock_control.records import Records
+from interlock_proto.v1 import agent_pb2 as wire
+from interlock_server.leader import Leader, Status, Unavailable
+from interlock_server.slices import Slices
+from interlock_topology.cabling.findings import Finding, Source
+from interlock_topology.cabling.neighbours import Neighbour, compare_neighbours
+from interlock_topology.health.evidence import Symptom
+from interlock_topology.health.monitor import Monitor
+from interlock_topology.health.rules import Action, Rule
+from interlock_topology.parts import Part, Sort, link_ids_of
+
+_EVERY_S = 0.5
+_REST = 10  # times as long as a round took, so that a storm of faults cannot take the leader over
+
+
+class Watchdog:
+    def __init__(self, leader: Leader, governor: Governor) -> None:
+        self._leader, self._governor = leader, governor
+        records = leader.view.records
+        self.monitor = Monitor(records.fabric.topology, records.site.rules)
+        self._loaded: Records | None = None
+        self._links_seen: object = None
+        self._scanned_down = _down(link_rates.scanned(records))
+        self._conditions: dict[str, bytes] = {}  # of hosts with neighbours; parsed, they are large
+        self._to_compare: set[str] = set()
+
+    def hear_condition(self, host: str, condition: wire.Condition) -> None:
+        symptoms = condition.symptoms
+        self.monitor.evidence.see_symptoms(
+            host, (Symptom(s.name, _printable(s.device), _printable(s.evidence)) for s in symptoms)
+        )
+        had_neighbours = self._conditions.pop(host, None) is not None
+        if condition.neighbours:
+            self._conditions[host] = condition.SerializeToString()
+        if had_neighbours or condition.neighbours:
+            self._to_compare.add(host)
+
+    def hear_flaps(self, host: str, nic: str, flaps: int) -> None:
+        """An agent cannot tell a bond's links apart."""
+        topology = self._governor.topology
+        for link in topology.nic_links(host, nic):
+            link_id = topology.fabric.links.ids[link]
+            self.monitor.evidence.see_flaps(link_id, flaps, self._leader.now())
+
+    async def run(self) -> None:
+        """Until it is cancelled. What is not stored in one round is found again in the next."""
+        while True:
+            began = time.process_time()
+            if self._leader.status is Status.READY:
+                with suppress(Unavailable, Refusal):
+                    await self._judge_health()
+                    await self._judge_cabling()
+            await asyncio.sleep(max(_EVERY_S, min(5.0, _REST * (time.process_time() - began))))
+
+    async def _judge_health(self) -> None:
+        records, now, monitor = self._leader.view.records, self._leader.now(), self.monitor
+        topology = records.fabric.topology
+        if topology is not monitor.evidence.topology:
+            self._conditions = {
+                h: c for h, c in self._conditions.items() if h in topology.host_index
+            }
+            self._to_compare, self._links_seen = set(self._conditions), None
+        monitor.follow(topology, records.site.rules)
+        if records is not self._loaded:
+            self._loaded = records
+            monitor.restore(records.checks, now)
+        monitor.evidence.excused = _in_maintenance(records)
+        if records.links_mark is not self._links_seen:
+            self._links_seen = records.links_mark
+            self._see_links(records, now)
+        if verdicts := monitor.verdicts(records.checks, now):
+            await self._leader.execute(ReportHealth(verdicts, from_rules=True))
+
+    def _see_links(self, records: Records, now: float) -> None:
+        """A link's agent counts its flaps. Scans count those of the rest."""
+        topology, evidence = records.fabric.topology, self.monitor.evidence
+        scanned = _down(link_rates.scanned(records)) & topology.link_index.keys()
+        for link in scanned - self._scanned_down:
+            if (
+                topology.lower_end(topology.link_index[link])[0]
+                not in self.monitor.silence.connected
+            ):
+                evidence.see_flaps(link, 1, now)
+        self._scanned_down = scanned
+        evidence.down = scanned | (_down(records.observed_gbps) & topology.link_index.keys())
+
+    async def _judge_cabling(self) -> None:
+        topology, slices = self.monitor.evidence.topology, Slices()
+        hosts, self._to_compare = self._to_compare, set()
+        findings: list[Finding] = []
+        try:
+            for host in hosts & topology.host_index.keys():
+                heard = wire.Condition.FromString(self._conditions.get(host, b"")).neighbours
+                texts = ((n.nic, n.switch, n.port_id, n.port_description) for n in heard)
+                neighbours = (Neighbour(*map(_printable, own)) for own in texts)
+                findings += compare_neighbours(topology, host, neighbours)
+                await slices.breathe()
+            if hosts:
+                await self._leader.execute(RecordFindings(topology, Source.LLDP, findings, hosts))
+        except (Unavailable, Refusal):
+            self._to_compare |= hosts
+            raise
+
+
+def watchlist(rules: Mapping[str, Rule]) -> wire.Watchlist:
+    return wire.Watchlist(
+        watches=[
+            wire.Watch(
+                name=name, counters=r.counters, more_than=r.more_than or 0, within_s=r.within_s or 0
+            )
+            for name, r in rules.items()
+            if r.counters and r.action is not Action.OFF
+        ]
+    )
+
+
+def _in_maintenance(records: Records) -> set[Part]:
+    parts = {part for part, own in records.holds.items() if any(h.maintenance for h in own)}
+    links = (link for part in parts for link in link_ids_of(records.fabric.topology, part))
+    return parts | {Part(Sort.LINK, link) for link in links}
+
+
+def _down(rates: Mapping[str, float]) -> set[str]:
+    return {link for link, gbps in rates.items() if gbps == 0}
+
+
+def _printable(text: str) -> str:
+    return (
+        text[:255]
+        if text.isprintable()
+        else "".join(c if c.isprintable() else " " for c in text[:255])
+    )
