@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from interlock_control.records import Job
-from interlock_replay.simulation import Run
+from interlock_replay.simulation import Adversity, Run
 from interlock_replay.trace import Trace
 from interlock_replay.workload import Workload
 from interlock_topology.topology import RACK, Topology
 
 _REFUSALS_SHOWN = 5
+_HOUR = 3600
 
 
 def report(topology: Topology, trace: Trace, workload: Workload, run: Run) -> dict[str, Any]:
@@ -48,6 +49,35 @@ def report(topology: Topology, trace: Trace, workload: Workload, run: Run) -> di
         "assumed": workload.assumed,
         "skipped_rows": trace.skipped,
         "refusals": run.refused[:_REFUSALS_SHOWN],
+    }
+
+
+def fault_report(adversity: Adversity, run: Run, without_spares: Run) -> dict[str, Any]:
+    """Without spares a job still takes the first free host, ahead of the queue."""
+    toll, before = run.toll, without_spares.toll
+    lost, would_lose = (one.stalled + one.restarting for one in (toll, before))
+    waits = [
+        job.admitted_at - job.submitted_at
+        for job in without_spares.completed
+        if job.admitted_at is not None
+    ]
+    return {
+        "faults": len(adversity.faults),
+        "faulty_hosts": len({fault.host for fault in adversity.faults}),
+        "restart_s": adversity.restart_s,
+        "spares_per_zone": adversity.spares_per_zone,
+        "interruptions": toll.interruptions,
+        "replacements": toll.replacements,
+        "placed_on_faulty_hosts": toll.placed_on_faulty,
+        "hosts_not_back": toll.hosts_left_out,
+        "breaker_trips": toll.breaker_trips,
+        "stalled_gpu_hours": toll.stalled / _HOUR,
+        "restart_gpu_hours": toll.restarting / _HOUR,
+        "lost_gpu_hours_without_spares": would_lose / _HOUR,
+        "spares_saved_gpu_hours": (would_lose - lost) / _HOUR,
+        "spares_cost_gpu_hours": toll.spare / _HOUR,
+        "spares_cost_gpu_hours_while_jobs_waited": toll.spare_while_jobs_waited / _HOUR,
+        "mean_wait_s_without_spares": float(np.mean(waits)) if waits else None,
     }
 
 

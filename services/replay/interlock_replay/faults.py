@@ -1,0 +1,130 @@
+"""Reads a trace of hosts' faults: InfiniteHBD's JSON events, or a CSV of one fault a row."""
+
+import math
+import random
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from interlock_replay.times import UNITS, Times, TimeStyle
+from interlock_topology.errors import InputError
+from interlock_topology.formats.documents import load_json
+from interlock_topology.formats.numbers import decimal_mark
+from interlock_topology.formats.table import find_table
+from interlock_topology.formats.text import read_text
+from interlock_topology.names import counted, quoted
+from interlock_topology.topology import Topology
+
+_COLUMNS = {
+    "host": ("host", "hostname", "node", "nodename", "nodeid", "server"),
+    "start": ("start", "starttime", "timestart", "failedat"),
+    "end": ("end", "endtime", "timeend", "repairedat"),
+}
+_LONGEST_S = 1e11
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    host: str
+    start_s: float
+    end_s: float
+
+
+def read_faults(path: Path, style: TimeStyle) -> list[Fault]:
+    try:
+        return parse_faults(read_text(path), style)
+    except InputError as error:
+        raise error.at(str(path)) from None
+
+
+def parse_faults(text: str, style: TimeStyle) -> list[Fault]:
+    """In order of their starts."""
+    if not text.strip():
+        raise InputError("the file is empty")
+    is_json = text.lstrip()[0] in "[{"
+    faults = _from_events(load_json(text)) if is_json else _from_table(text, style)
+    if not faults:
+        raise InputError("there is no fault in it")
+    return sorted(faults, key=lambda fault: fault.start_s)
+
+
+def onto(topology: Topology, faults: list[Fault], seed: int) -> tuple[list[Fault], list[str]]:
+    """Another cluster's hosts each become one of this fabric's. Also says what that assumed."""
+    theirs = sorted({fault.host for fault in faults})
+    unknown = [name for name in theirs if name not in topology.host_index]
+    if not unknown:
+        return faults, []
+    if len(unknown) < len(theirs):
+        raise InputError(
+            f"some of the faults are this fabric's, but {topology.no_gpu_host(unknown[0])}"
+        )
+    ours = random.Random(seed).sample(sorted(topology.host_index), len(topology.hosts))
+    host = {name: ours[number % len(ours)] for number, name in enumerate(theirs)}
+    mapped = (
+        f"the {counted(len(theirs), 'host')} with faults mapped onto the fabric's by seed {seed}"
+    )
+    return [replace(fault, host=host[fault.host]) for fault in faults], [mapped]
+
+
+def during(faults: list[Fault], first_s: float, last_s: float) -> tuple[list[Fault], list[str]]:
+    """Faults from another time than the jobs' are moved to start with them."""
+    if faults[0].start_s <= last_s and first_s <= max(fault.end_s for fault in faults):
+        return faults, []
+    shift = first_s - faults[0].start_s
+    moved = [Fault(fault.host, fault.start_s + shift, fault.end_s + shift) for fault in faults]
+    return moved, ["the first fault at the first submission, since their times do not overlap"]
+
+
+def _from_events(events: Any) -> list[Fault]:
+    if not isinstance(events, list):
+        raise InputError("expected a list of events, each with node_id, event_time and event_type")
+    faults, starts = [], defaultdict(list)
+    checked = [(*_event(event, number), number) for number, event in enumerate(events, 1)]
+    for seconds, is_end, host, number in sorted(checked):
+        if not is_end:
+            starts[host].append(seconds)
+        elif starts[host]:
+            faults.append(Fault(host, starts[host].pop(), seconds))
+        else:
+            raise InputError(f"event {number}: a fault of {quoted(host)} ends that has not started")
+    if unended := next((host for host, own in starts.items() if own), None):
+        raise InputError(f"a fault of {quoted(unended)} never ends; is the file cut short?")
+    return faults
+
+
+def _event(event: Any, number: int) -> tuple[float, bool, str]:
+    match event:
+        case {
+            "node_id": str(host),
+            "event_time": int(days) | float(days),
+            "event_type": "fault_start" | "fault_end" as kind,
+        } if host and abs(days) * UNITS["days"] < _LONGEST_S:
+            return days * UNITS["days"], kind == "fault_end", host
+    raise InputError(
+        f"event {number}: expected node_id, event_time in days, and an event_type of "
+        "fault_start or fault_end"
+    )
+
+
+def _from_table(text: str, style: TimeStyle) -> list[Fault]:
+    table = find_table(
+        text, lambda keys: sum(any(n in keys for n in own) for own in _COLUMNS.values())
+    )
+    columns = [table.column(names) if table else None for names in _COLUMNS.values()]
+    if table is None or None in columns:
+        raise InputError("expected JSON events, or a table with the columns host, start and end")
+    rows = [(line, [cells[at] for at in columns if at is not None]) for line, cells in table.rows()]
+    moments = [cell for _, cells in rows for cell in cells[1:]]
+    times, faults = Times(moments, decimal_mark(moments, table.separator), style), []
+    for line, (host, *cells) in rows:
+        try:
+            start_s, end_s = map(times.moment, cells)
+            if not host:
+                raise InputError("it names no host")
+            if not start_s <= end_s or not math.fabs(start_s) + math.fabs(end_s) < _LONGEST_S:
+                raise InputError("the fault ends before it starts, or its times are out of range")
+        except InputError as error:
+            raise error.at(f"line {line}") from None
+        faults.append(Fault(host, start_s, end_s))
+    return faults
