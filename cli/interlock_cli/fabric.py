@@ -18,7 +18,14 @@ from interlock_cli.remote import remote
 from interlock_topology import generate as clos
 from interlock_topology.errors import InputError
 from interlock_topology.fabric import Fabric
-from interlock_topology.formats import Assumptions, native, read_fabric, slurm
+from interlock_topology.formats import (
+    Assumptions,
+    native,
+    node_labels,
+    read_fabric,
+    slurm,
+    slurm_yaml,
+)
 from interlock_topology.names import counted
 from interlock_topology.summary import DEFAULTS_WARNING, summarise
 from interlock_topology.topology import Topology
@@ -28,6 +35,8 @@ _WRITERS: dict[str, Callable[[Fabric], str]] = {
     "yaml": native.write_yaml,
     "slurm": lambda fabric: slurm.write_tree(Topology(fabric)),
     "slurm-block": lambda fabric: slurm.write_blocks(Topology(fabric)),
+    "slurm-yaml": lambda fabric: slurm_yaml.write(Topology(fabric)),
+    "node-labels": lambda fabric: node_labels.write(Topology(fabric)),
 }
 _FORMAT_BY_SUFFIX = {".yaml": "yaml", ".yml": "yaml", ".conf": "slurm"}
 
@@ -51,8 +60,9 @@ _output_options = several(
 def fabric() -> None:
     """Read, convert, generate and apply fabric files.
 
-    A file is Interlock's own JSON or YAML, an ibnetdiscover dump, Slurm's topology.conf, or a CSV
-    of one host a row. It may be gzipped.
+    A file is Interlock's own JSON or YAML, the output of ibnetdiscover, iblinkinfo or
+    `kubectl get nodes -o json`, Slurm's topology.conf or topology.yaml, or a CSV of one host a
+    row. It may be gzipped.
     """
 
 
@@ -92,7 +102,7 @@ def show(file: Path, as_json: bool, assumptions: Assumptions) -> None:
 @_output_options
 @with_assumptions
 def convert(file: Path, to: str | None, output: Path | None, assumptions: Assumptions) -> None:
-    """Write FILE as Interlock's own file, or as Slurm's topology.conf."""
+    """Write FILE as Interlock's own file, as one of Slurm's, or as Kubernetes node labels."""
     read, summary = _read(file, assumptions)
     _write(read, to, output)
     warn(summary["warnings"])

@@ -2,12 +2,16 @@
 
 import dataclasses
 import functools
+from pathlib import Path
 from typing import Any
 
 import click
 
 from interlock_cli.options import Function, duration, names, positive, ratios, several
+from interlock_cli.output import refusing
+from interlock_topology.errors import InputError
 from interlock_topology.formats import Assumptions
+from interlock_topology.formats.slurm_nodes import read_nodes
 
 _COUNT = click.IntRange(1, 1024)
 
@@ -37,7 +41,19 @@ _reading_options = several(
         help="In a dump, hosts with fewer have no GPUs. By default half the usual number.",
     ),
     click.option(
-        "--tiers", type=names, metavar="A,B", help="A CSV's switch columns, the lowest first."
+        "--tiers",
+        type=names,
+        metavar="A,B",
+        help="A CSV's switch columns, or the nodes' label keys, the lowest first.",
+    ),
+    click.option(
+        "--topology", metavar="NAME", help="In a topology.yaml. By default the cluster's default."
+    ),
+    click.option(
+        "--nodes",
+        type=click.Path(path_type=Path),
+        metavar="FILE",
+        help="The output of `scontrol show nodes`, for each host's GPUs and partitions.",
     ),
 )
 queue_options = several(
@@ -68,6 +84,9 @@ def with_assumptions(command: Function) -> Function:
     @functools.wraps(command)
     def collected(*positional: Any, **arguments: Any) -> None:
         given = {field.name: arguments.pop(field.name) for field in dataclasses.fields(Assumptions)}
+        if given["nodes"] is not None:
+            with refusing(InputError):
+                given["nodes"] = read_nodes(given["nodes"])
         command(*positional, assumptions=Assumptions(**given), **arguments)
 
     return collected

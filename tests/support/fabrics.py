@@ -2,7 +2,8 @@
 
 import json
 
-from interlock_topology.formats import parse_fabric
+from interlock_topology.formats import Assumptions, parse_fabric
+from interlock_topology.formats.text import decode
 from interlock_topology.topology import Topology
 
 
@@ -112,3 +113,20 @@ def random_traffic(rng, gpus):
         extra = {"name": "x", "size": divisor(gpus // stride), "stride": stride, "pattern": pattern}
         dimensions.insert(rng.randint(0, 3), extra)
     return {"parallelism": dimensions}
+
+
+def read(source, **assumptions):
+    """From a file's text or its bytes."""
+    data = source if isinstance(source, bytes) else source.encode()
+    return parse_fabric(decode(data), Assumptions(**assumptions))
+
+
+def domains(reading):
+    topology = Topology(reading.fabric)
+    return [topology.domain_count(level) for level in range(1, topology.top + 1)]
+
+
+def cabling(fabric):
+    """All that a fabric says, whatever the order of its links."""
+    rates = dict(zip(fabric.links.ids, fabric.links.gbps.tolist(), strict=True))
+    return fabric.hosts, fabric.switches, rates

@@ -2,16 +2,14 @@ import gzip
 import json
 import random
 import re
-from contextlib import suppress
 
 import pytest
 
 from interlock_topology.errors import InputError
-from interlock_topology.formats import Assumptions, hostlist, native, parse_fabric, slurm, text
+from interlock_topology.formats import hostlist, native, slurm, text
 from interlock_topology.formats.text import decode
-from interlock_topology.lint import lint
 from interlock_topology.topology import Topology
-from support.fabrics import racks, topology_of, with_hosts
+from support.fabrics import domains, racks, read, topology_of, with_hosts
 
 SLURM = """\
 SwitchName=s0 Nodes=n[01-02]
@@ -56,18 +54,8 @@ DUMP = dump(*hcas("n1 n2", "l1"), *hcas("n3 n4", "l2"), ("l1", "top"), ("l2", "t
 JSON = json.dumps(racks(1, 1, nics=1), indent=1)
 
 
-def read(source, **assumptions):
-    data = source if isinstance(source, bytes) else source.encode()
-    return parse_fabric(decode(data), Assumptions(**assumptions))
-
-
 def written(source):
     return native.write_json(read(source).fabric)
-
-
-def domains(reading):
-    topology = Topology(reading.fabric)
-    return [topology.domain_count(level) for level in range(1, topology.top + 1)]
 
 
 @pytest.mark.parametrize("source", [SLURM, CSV, YAML, DUMP, JSON], ids=range(5))
@@ -302,21 +290,6 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr(text, "MAX_FILE_BYTES", 10_000)
     with pytest.raises(InputError, match="once unpacked"):
         decode(gzip.compress(b" " * 10_001))
-
-
-@pytest.mark.parametrize("source", [SLURM, CSV, YAML, DUMP, JSON], ids=range(5))
-def test_a_damaged_file_is_read_or_refused_and_never_crashes(source):
-    rng, usable = random.Random(1), 0
-    for _ in range(400):
-        pieces = re.findall(r"\w+|\W", source)
-        for _ in range(rng.randint(1, 3)):
-            pieces[rng.randrange(len(pieces))] = rng.choice([*pieces, "", "0", "-1", "1e999", "\0"])
-        with suppress(InputError):
-            fabric = read("".join(pieces)).fabric
-            lint(Topology(fabric))
-            assert written(native.write_json(fabric)) == native.write_json(fabric)
-            usable += 1
-    assert 0 < usable < 400
 
 
 def test_host_lists():

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections import Counter
 
 import numpy as np
@@ -9,11 +10,11 @@ import pytest
 
 from interlock_topology.formats import read_fabric
 from interlock_topology.topology import Topology
+from support.fabrics import read
 
 REFUSED = {
     "slurm/azure-sharp-guids.conf": "line 47: not a tree",
-    "ibnetdiscover/avakas-ports-report.txt": "ibnetdiscover -p",
-    "ibnetdiscover/ports-report-excerpt.txt": "ibnetdiscover -p",
+    "ibnetdiscover/ports-report-excerpt.txt": "line 6: port 1 of the peer 'ib-i1l2s01' has no line",
 }
 # A file in which one of these is not 0 is refused.
 ALWAYS_ZERO = {"undefined_children": 0, "undefined_peers": 0}
@@ -50,10 +51,22 @@ def test_lingjun(cli, data):
     assert (shown["hosts"], shown["domains"]) == (847, [119, 3, 1])
 
 
-def test_every_file_gives_its_published_counts_or_a_clear_refusal(cli, data):
+@pytest.fixture
+def expected(data):
     with (data / "EXPECTED.tsv").open() as file:
         rows = csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
-        expected = {row["file"]: row["facts"] for row in rows}
+        return {row["file"]: row["facts"] for row in rows}
+
+
+def test_the_trimmed_ports_report_gives_its_counts_once_its_lost_line_is_back(data, expected):
+    name = "ibnetdiscover/ports-report-excerpt.txt"
+    source = (data / name).read_text()
+    ends = re.search(r"(SW.*) (4x EDR) - (SW.*) \( (.*) - (.*) \)", source)
+    found = read(source + ends.expand(r"\3 \2 - \1 ( \5 - \4 )")).found
+    assert set(expected[name].split()) <= {f"{key}={value}" for key, value in found.items()}
+
+
+def test_every_file_gives_its_published_counts_or_a_clear_refusal(cli, data, expected):
     paths = [*(data / "slurm").iterdir(), *(data / "ibnetdiscover").iterdir()]
     assert len(paths) >= 13
     for path in paths:

@@ -61,12 +61,29 @@ class _Open:
     is_mapping: bool
     anchor: str | None
     values_before: int
+    line: int
     items: list[Any] = field(default_factory=list)
 
 
-def load_yaml(text: str) -> Any:
+@dataclass(frozen=True)
+class Yaml:
+    documents: list[Any]
+    _lines: dict[int, int]  # by the id of a mapping
+
+    def only(self) -> Any:
+        if len(self.documents) != 1:
+            raise InputError(f"the file has {len(self.documents)} YAML documents; it needs one")
+        return self.documents[0]
+
+    def line_of(self, value: object) -> int:
+        """Where a mapping starts, and 0 for any other value."""
+        return self._lines.get(id(value), 0) if isinstance(value, dict) else 0
+
+
+def load_yaml(text: str) -> Yaml:
     """Every scalar stays text, so that a port `010` or a host `no` keeps its spelling."""
-    stack = [_Open(False, None, 0)]
+    stack = [_Open(False, None, 0, 0)]
+    lines: dict[int, int] = {}
     anchors: dict[str | None, tuple[Any, int]] = {}
     values = line = 0
     try:
@@ -79,12 +96,14 @@ def load_yaml(text: str) -> Any:
             elif isinstance(event, yaml.CollectionStartEvent):
                 if len(stack) > MAX_DEPTH:
                     raise InputError(_TOO_DEEP)
-                stack.append(_Open(isinstance(event, yaml.MappingStartEvent), event.anchor, values))
+                is_mapping = isinstance(event, yaml.MappingStartEvent)
+                stack.append(_Open(is_mapping, event.anchor, values, line))
                 values += 1
                 continue
             elif isinstance(event, yaml.CollectionEndEvent):
                 ended = stack.pop()
                 value = _mapping(ended.items) if ended.is_mapping else ended.items
+                lines[id(value)] = ended.line
                 anchors[ended.anchor] = value, values - ended.values_before
             elif isinstance(event, yaml.AliasEvent):
                 if event.anchor not in anchors:
@@ -103,10 +122,7 @@ def load_yaml(text: str) -> Any:
         raise InputError(f"line {line}: not valid YAML ({error.problem})") from None
     except (yaml.YAMLError, UnicodeError):
         raise InputError(f"after line {line}: not valid YAML (a control character)") from None
-    documents = [document for document in stack[0].items if document is not None]
-    if len(documents) != 1:
-        raise InputError(f"the file has {len(documents)} YAML documents; it needs one")
-    return documents[0]
+    return Yaml([document for document in stack[0].items if document is not None], lines)
 
 
 def _mapping(items: list[Any]) -> dict[str, Any]:

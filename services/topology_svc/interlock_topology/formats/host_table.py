@@ -1,9 +1,9 @@
 """A CSV of one host a row, with a column for each tier of switches."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 from interlock_topology.errors import InputError
 from interlock_topology.fabric import MAX_HOSTS, MAX_TIER, Host
@@ -11,7 +11,7 @@ from interlock_topology.formats import hostlist
 from interlock_topology.formats.numbers import parse_count
 from interlock_topology.formats.reading import Assumed, Assumptions, Notes, Reading
 from interlock_topology.formats.table import Table, find_table, heading_key
-from interlock_topology.formats.tree import TreeHost, TreeSwitch, build_tree
+from interlock_topology.formats.tree import TreeHost, build_tree, switches_on_paths
 from interlock_topology.names import quoted, some
 
 _HOST = (
@@ -55,8 +55,9 @@ def read(text: str, assumptions: Assumptions) -> Reading:
     table = find_table(text, _header_score)
     if table is None:
         raise InputError(
-            "not a format that Interlock reads: its own JSON or YAML file, an ibnetdiscover dump, "
-            "Slurm's topology.conf, or a CSV whose header has a host column and one for each tier"
+            "not a format that Interlock reads: its own JSON or YAML file, the output of "
+            "ibnetdiscover, iblinkinfo or `kubectl get nodes`, Slurm's topology.conf or "
+            "topology.yaml, or a CSV whose header has a host column and one for each tier"
         )
     notes = Notes(assumptions)
     rows: list[_Row] = []
@@ -75,14 +76,14 @@ def read(text: str, assumptions: Assumptions) -> Reading:
     for line, cells in rows:
         rest = [cell.casefold() for column, cell in enumerate(cells) if column != columns.host]
         try:
-            host, path = _read_row(table, columns, cells, notes)
-            for name in hostlist.expand(host.name) if "[" in host.name else [host.name]:
+            names, host_named, path = _read_row(table, columns, cells, notes)
+            for name in hostlist.expand(names) if "[" in names else [names]:
                 first_line, first = seen.get(name.casefold(), (None, rest))
                 if first != rest:
                     raise InputError(f"{quoted(name)} differs from line {first_line}")
                 if first_line is None:
                     seen[name.casefold()] = line, rest
-                    hosts.append(TreeHost(replace(host, name=name), line))
+                    hosts.append(TreeHost(host_named(name), f"line {line}"))
                     paths.append(path)
                 else:
                     repeats.append(str(line))
@@ -94,7 +95,7 @@ def read(text: str, assumptions: Assumptions) -> Reading:
         notes.warnings.append(
             f"repeated rows were skipped, on lines {some(list(dict.fromkeys(repeats)))}"
         )
-    switches = _switches(hosts, paths)
+    switches = switches_on_paths(hosts, paths, str.casefold)
     found = {"hosts": len(hosts), "switches": len(switches)}
     return notes.finish("csv", build_tree(hosts, switches, notes), found)
 
@@ -162,7 +163,9 @@ def _tier_columns(
 
 def _read_row(
     table: Table, columns: _Columns, cells: list[str], notes: Notes
-) -> tuple[Host, tuple[str, ...]]:
+) -> tuple[str, Callable[[str], Host], tuple[str, ...]]:
+    """The host list, what makes each of its hosts, and their switches from the top."""
+
     def optional(column: int | None) -> str | None:
         return None if column is None or cells[column].casefold() in _MISSING else cells[column]
 
@@ -172,41 +175,20 @@ def _read_row(
         return cell
 
     try:
-        gpus = parse_count(cell) if (cell := optional(columns.gpus)) else notes.gpus_per_host()
+        gpus = parse_count(cell) if (cell := optional(columns.gpus)) else None
     except InputError as error:
         raise error.at("gpus") from None
-    host = Host(
-        required(columns.host),
-        gpus,
-        optional(columns.gpu_type) or notes.gpu_type(),
-        {
-            table.headings[column]: " ".join(cell.split())
-            for column in columns.labels
-            if (cell := optional(column))
-        },
-        optional(columns.nvlink),
-    )
-    return host, tuple(required(column) for column in reversed(columns.tiers))
-
-
-def _switches(hosts: list[TreeHost], paths: list[tuple[str, ...]]) -> dict[str, TreeSwitch]:
-    """A switch is its whole path from the top: `rack1` may well be in every zone."""
-    first: dict[str, tuple[tuple[str, ...], int]] = {}
-    children: dict[str, dict[str, None]] = {}
-    for entry, path in zip(hosts, paths, strict=True):
-        child = entry.host.name
-        for depth in range(len(path), 0, -1):
-            key = "\n".join(path[:depth]).casefold()
-            first.setdefault(key, (path[:depth], entry.line))
-            children.setdefault(key, {})[child] = None
-            child = key
-    uses = Counter(path[-1].casefold() for path, _ in first.values())
-    return {
-        key: TreeSwitch(
-            path[-1] if uses[path[-1].casefold()] == 1 else ".".join(path),
-            len(paths[0]) - len(path) + 1,
-            list(children[key]),
-            line,
-        )
-        for key, (path, line) in first.items()
+    labels = {
+        table.headings[column]: " ".join(cell.split())
+        for column in columns.labels
+        if (cell := optional(column))
     }
+    host_named = partial(
+        notes.host,
+        gpus=gpus,
+        gpu_type=optional(columns.gpu_type),
+        labels=labels,
+        nvlink_domain=optional(columns.nvlink),
+    )
+    names = required(columns.host)
+    return names, host_named, tuple(required(column) for column in reversed(columns.tiers))

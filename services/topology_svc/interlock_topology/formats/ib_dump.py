@@ -2,7 +2,8 @@
 
 import math
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from interlock_topology.errors import InputError
 from interlock_topology.fabric import MAX_HOSTS, MAX_LINKS
@@ -12,7 +13,7 @@ _NODE = re.compile(r'(switch|ca|hca|rt)\s+\d+\s+"([^"]+)"(?:\s*#\s*"(.*)")?', re
 _PORT = re.compile(r'\[(\d{1,3})\][^"]*+"([^"]+)"\s*\[(\d{1,3})\](.*)')
 _RATE = re.compile(r"\b(\d{1,2})x([a-z]DR(?:10)?)\b", re.IGNORECASE)
 # As the kernel's `rate` file gives them, which for SDR to QDR includes the line coding.
-_LANE_GBPS = {
+LANE_GBPS = {
     "SDR": 2.5,
     "DDR": 5.0,
     "QDR": 10.0,
@@ -49,6 +50,16 @@ class Dump:
     cables: list[Cable]
     one_sided: list[Cable]
     """Cables that only one of their ends lists."""
+    counts: Mapping[str, int] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+
+
+def rated(width: str, speed: str) -> tuple[str, float | None]:
+    """The name and the Gbit/s of a link of `width` lanes."""
+    lane_gbps = LANE_GBPS.get(speed.upper())
+    if lane_gbps is None or not (width.isdecimal() and len(width) <= 2):
+        return "", None
+    return f"{width}x{speed.upper()}", int(width) * lane_gbps
 
 
 def parse_dump(text: str) -> Dump:
@@ -74,7 +85,9 @@ def parse_dump(text: str) -> Dump:
                 )
         except InputError as error:
             raise error.at(f"line {number}") from None
-    return _pair_up(nodes, ports)
+    dump = _pair_up(nodes, ports)
+    _check_last_record(dump, ports, text.count("\n") + 1)
+    return dump
 
 
 def _cable(node: str, line: str, number: int) -> Cable:
@@ -83,9 +96,21 @@ def _cable(node: str, line: str, number: int) -> Cable:
         raise InputError(f"cannot read the port line {quoted(line)}; is the dump cut short?")
     ends = (node, int(match[1])), (match[2], int(match[3]))
     rate = _RATE.search(match[4].rpartition('"')[2])
-    if rate is None or (speed := rate[2].upper()) not in _LANE_GBPS:
-        return Cable(*ends, "", None, number)
-    return Cable(*ends, f"{rate[1]}x{speed}", int(rate[1]) * _LANE_GBPS[speed], number)
+    return Cable(*ends, *(rated(rate[1], rate[2]) if rate else ("", None)), number)
+
+
+def _check_last_record(dump: Dump, ports: dict[Port, Cable], last_line: int) -> None:
+    """A dump has no end mark, but the other ends of its last node's cables tell what it lacks."""
+    node_id = next(reversed(dump.nodes), None)
+    if dump.one_sided and all(cable.b[0] == node_id for cable in dump.one_sided):
+        cable = dump.one_sided[0]
+        raise InputError(
+            f"line {cable.line}: the last record, of {quoted(cable.b[0])}, lacks this cable; "
+            "is the dump cut short?"
+        )
+    last = next(reversed(ports.values()), None)
+    if last and last.line == last_line and not last.rate and ports.get(last.b, last).rate:
+        raise InputError(f"line {last_line}: the port line ends early; is the dump cut short?")
 
 
 def _pair_up(nodes: dict[str, Node], ports: dict[Port, Cable]) -> Dump:

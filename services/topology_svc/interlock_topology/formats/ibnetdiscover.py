@@ -1,4 +1,4 @@
-"""From an ibnetdiscover dump to a fabric: which HCAs are one host, and which hosts have GPUs."""
+"""From a scan of a subnet to a fabric: which HCAs are one host, and which hosts have GPUs."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from interlock_topology.errors import InputError
 from interlock_topology.fabric import FabricBuilder, Host, Switch
-from interlock_topology.formats.ib_dump import Dump, Port, parse_dump
+from interlock_topology.formats.ib_dump import Dump, Port
 from interlock_topology.formats.ib_tiers import infer_tiers
 from interlock_topology.formats.reading import Assumptions, Notes, Reading
 from interlock_topology.names import UniqueNames, counted, natural_key, some
@@ -27,27 +27,24 @@ class _Adapter:
     aggregation: bool
 
 
-def read(text: str, assumptions: Assumptions) -> Reading:
-    notes = Notes(assumptions)
-    dump = parse_dump(text)
+def read(dump: Dump, assumptions: Assumptions, format_name: str) -> Reading:
+    notes = Notes(assumptions, warnings=list(dump.warnings))
     adapters = _adapters(dump)
     switch_ids = {node_id for node_id, node in dump.nodes.items() if node.kind == "switch"}
     nics = _name_nics(dump, adapters, switch_ids, notes)
-    gpu_hosts = _gpu_hosts(nics, adapters, notes)
+    hosts = _hosts(nics, _gpu_hosts(nics, adapters, notes), notes)
+    gpu_hosts = {host.name for host in hosts if host.gpus}
     tiers = _tiers(dump, switch_ids, nics, gpu_hosts, adapters)
 
     builder = FabricBuilder()
     first_lines = {host: dump.nodes[node].line for (node, _), (host, _) in reversed(nics.items())}
     described = {node_id: _cleaned(dump.nodes[node_id].description) for node_id in switch_ids}
     switch_names = _switch_names(described, UniqueNames(first_lines))
-    gpus, gpu_type = notes.gpus_per_host(), notes.gpu_type()
     line = 0
     try:
-        for host in sorted(
-            first_lines, key=lambda host: (host not in gpu_hosts, natural_key(host))
-        ):
-            line = first_lines[host]
-            builder.add_host(Host(host, gpus, gpu_type) if host in gpu_hosts else Host(host, 0))
+        for host in hosts:
+            line = first_lines[host.name]
+            builder.add_host(host)
         for node_id, name in switch_names.items():
             line = dump.nodes[node_id].line
             builder.add_switch(Switch(name, tiers[node_id]))
@@ -71,8 +68,8 @@ def read(text: str, assumptions: Assumptions) -> Reading:
         name: tuple(filter(None, (_guid(node_id), described[node_id])))
         for node_id, name in switch_names.items()
     }
-    reading = notes.finish("ibnetdiscover", fabric, _raw_counts(dump, adapters, switch_ids))
-    return replace(reading, cabled=True, guids=guids)
+    found = {**_raw_counts(dump, adapters, switch_ids), **dump.counts}
+    return replace(notes.finish(format_name, fabric, found), cabled=True, guids=guids)
 
 
 def _guid(node_id: str) -> str:
@@ -160,6 +157,14 @@ def _gpu_hosts(
             + (f": {some(service)}" if service else ""),
         )
     return counts.keys() - service
+
+
+def _hosts(nics: dict[Port, tuple[str, str]], likely: set[str], notes: Notes) -> list[Host]:
+    """Those with GPUs first."""
+    names = dict.fromkeys(name for name, _ in nics.values())
+    hosts = (notes.host(name, None if name in likely else 0) for name in names)
+    typed = (host if host.gpus else replace(host, gpu_type=None) for host in hosts)
+    return sorted(typed, key=lambda host: not host.gpus)
 
 
 def _tiers(

@@ -9,8 +9,8 @@ from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, Validation
 from typing_extensions import TypedDict
 
 from interlock_topology.errors import InputError
-from interlock_topology.fabric import Fabric, FabricBuilder, Host, Switch
-from interlock_topology.formats.documents import load_json, load_yaml
+from interlock_topology.fabric import Fabric, FabricBuilder, Switch
+from interlock_topology.formats.documents import load_json
 from interlock_topology.formats.reading import Assumptions, Notes, Reading
 from interlock_topology.names import quoted
 
@@ -72,25 +72,22 @@ _FILE = TypeAdapter(_File)
 
 
 def read_json(text: str, assumptions: Assumptions) -> Reading:
-    return _read(load_json(text), Notes(assumptions), "json")
+    return read(load_json(text), assumptions, "json")
 
 
-def read_yaml(text: str, assumptions: Assumptions) -> Reading:
-    return _read(load_yaml(text), Notes(assumptions), "yaml")
-
-
-def _read(document: Any, notes: Notes, format_name: str) -> Reading:
+def read(document: Any, assumptions: Assumptions, format_name: str) -> Reading:
+    notes = Notes(assumptions)
     file = _validate(document)
     builder = FabricBuilder()
     section, index = "hosts", 0
     try:
         for index, host in enumerate(file["hosts"]):  # noqa: B007 (the handler reads it)
             builder.add_host(
-                Host(
+                notes.host(
                     host["name"],
                     host["gpus"],
-                    host.get("gpu_type") or notes.gpu_type(),
-                    host.get("labels") or {},
+                    host.get("gpu_type"),
+                    host.get("labels"),
                     host.get("nvlink_domain") or None,
                 )
             )

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from interlock_topology.fabric import Fabric
+from interlock_topology.fabric import Fabric, Host
+from interlock_topology.formats.enrichment import Enrichment
+from interlock_topology.formats.slurm_nodes import SlurmNode
 
 DEFAULT_GPUS_PER_HOST = 8
 DEFAULT_NIC_GBPS = 400.0
@@ -21,6 +23,9 @@ class Assumptions:
     usable_fraction: float | None = None
     min_nics: int | None = None
     tiers: tuple[str, ...] | None = None
+    topology: str | None = None
+    nodes: tuple[SlurmNode, ...] | None = None
+    """What the file says and not its name, since `serve` tells a change by these values."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,26 @@ class Notes:
     assumed: list[Assumed] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     _consulted: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        nodes = self.assumptions.nodes
+        self._enrichment = Enrichment(nodes) if nodes else None
+
+    def host(
+        self,
+        name: str,
+        gpus: int | None = None,
+        gpu_type: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        nvlink_domain: str | None = None,
+    ) -> Host:
+        """Slurm's word counts first, then the file's, and then the flags."""
+        labels = labels or {}
+        if self._enrichment:
+            self.assume("nodes", "GPUs and partitions as Slurm has them")
+            gpus, gpu_type, labels = self._enrichment.apply(name, gpus, gpu_type, labels)
+        gpus = self.gpus_per_host() if gpus is None else gpus
+        return Host(name, gpus, gpu_type or self.gpu_type(), labels, nvlink_domain)
 
     def assume(self, name: str, what: str) -> None:
         """Records that the assumption `name`, given or not, shaped the fabric."""
@@ -72,6 +97,8 @@ class Notes:
         return fraction or 1.0
 
     def finish(self, format_name: str, fabric: Fabric, found: Mapping[str, object]) -> "Reading":
+        if self._enrichment:
+            self.warnings += self._enrichment.mismatches(fabric)
         unused = [
             f"{_flag(name)} has no effect on this file"
             for name, value in vars(self.assumptions).items()

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
 
 from interlock_topology.errors import InputError
-from interlock_topology.fabric import MAX_HOSTS, MAX_LINKS, Host
+from interlock_topology.fabric import MAX_HOSTS, MAX_LINKS, Fabric
 from interlock_topology.formats import hostlist
 from interlock_topology.formats.reading import Assumed, Assumptions, Notes, Reading
 from interlock_topology.formats.tree import TreeHost, TreeSwitch, build_tree
@@ -25,7 +26,7 @@ _MAX_SWITCH_NAME = 56  # Slurm allows 64; the rest is room for a number
 
 
 @dataclass(frozen=True)
-class _Entry:
+class Entry:
     """A switch or a block."""
 
     line: int
@@ -33,54 +34,69 @@ class _Entry:
     switches: list[str]
 
 
+class Layout:
+    """The switches or the blocks of a file, checked as they are added."""
+
+    def __init__(self, *, is_tree: bool) -> None:
+        self.is_tree = is_tree
+        self.entries: dict[str, Entry] = {}
+        self._hosts: dict[str, Entry] = {}
+        self._links = 0
+
+    def add(self, name: str, entry: Entry) -> None:
+        if name in self.entries:
+            raise InputError(f"{quoted(name)} is already on line {self.entries[name].line}")
+        self.entries[name] = entry
+        for host in entry.nodes:
+            if (first := self._hosts.setdefault(host, entry)) is not entry and not self.is_tree:
+                raise InputError(f"{quoted(host)} is already in the block on line {first.line}")
+        self._links += len(entry.nodes) + len(entry.switches)
+        if len(self._hosts) > MAX_HOSTS or self._links > MAX_LINKS:
+            raise InputError(f"past the limit of {MAX_HOSTS:,} hosts or {MAX_LINKS:,} links")
+
+    def build(self, notes: Notes) -> tuple[Fabric, dict[str, object]]:
+        """The fabric, and the raw counts."""
+        if not self._hosts:
+            raise InputError("no line has any Nodes")
+        switches = _switches(self.entries)
+        found = _tree_counts(switches) if self.is_tree else {"blocks": len(switches)}
+        if not self.is_tree:
+            notes.assumed.append(Assumed("each block is a rack, and one root switch joins them"))
+            root = UniqueNames(self.entries).claim("root")
+            switches[root] = TreeSwitch(root, 2, list(self.entries), "the root")
+        hosts = [TreeHost(notes.host(name), f"line {at.line}") for name, at in self._hosts.items()]
+        return build_tree(hosts, switches, notes), {"hosts": len(hosts), **found}
+
+
 def read(text: str, assumptions: Assumptions) -> Reading:
     notes = Notes(assumptions)
-    entries: dict[str, _Entry] = {}
-    hosts: dict[str, int] = {}
-    kinds: set[str] = set()
+    layout: Layout | None = None
     block_sizes: list[int] = []
-    links = 0
     for number, line in _lines(text):
-        if not entries and "=" not in line and not line.casefold().startswith("include "):
+        has_begun = layout and layout.entries
+        if not has_begun and "=" not in line and not line.casefold().startswith("include "):
             notes.warnings.append(f"line {number} is not a setting, and was skipped")
             continue
         try:
             kind, settings = _settings(line)
-            kinds.add("tree" if kind == "switchname" else "block")
-            if len(kinds) > 1:
+            layout = layout or Layout(is_tree=kind == "switchname")
+            if layout.is_tree != (kind == "switchname"):
                 raise InputError("a file has either switches or blocks, not both")
             if kind == "blocksizes":
                 block_sizes = _block_sizes(settings[kind])
-                continue
-            name, entry = settings[kind], _entry(number, kind, settings)
-            if name in entries:
-                raise InputError(f"{quoted(name)} is already on line {entries[name].line}")
-            entries[name] = entry
-            for host in entry.nodes:
-                if hosts.setdefault(host, number) != number and kind == "blockname":
-                    raise InputError(
-                        f"{quoted(host)} is already in the block on line {hosts[host]}"
-                    )
-            links += len(entry.nodes) + len(entry.switches)
-            if len(hosts) > MAX_HOSTS or links > MAX_LINKS:
-                raise InputError(f"past the limit of {MAX_HOSTS:,} hosts or {MAX_LINKS:,} links")
+            else:
+                layout.add(settings[kind], _entry(number, kind, settings))
         except InputError as error:
             raise error.at(f"line {number}") from None
-    if not hosts:
-        raise InputError("no line has any Nodes")
+    layout = layout or Layout(is_tree=True)
+    fabric, found = layout.build(notes)
+    if layout.is_tree:
+        return notes.finish("slurm-tree", fabric, found)
+    return notes.finish("slurm-block", fabric, found | {"block_sizes": block_sizes})
 
-    switches = _switches(entries)
-    if kinds == {"block"}:
-        found: dict[str, object] = {"blocks": len(entries), "block_sizes": block_sizes}
-        notes.assumed.append(Assumed("each block is a rack, and one root switch joins them"))
-        root = UniqueNames(entries).claim("root")
-        switches[root] = TreeSwitch(root, 2, list(entries), 0)
-    else:
-        found = _tree_counts(switches)
-    gpus, gpu_type = notes.gpus_per_host(), notes.gpu_type()
-    tree_hosts = [TreeHost(Host(name, gpus, gpu_type), line) for name, line in hosts.items()]
-    fabric = build_tree(tree_hosts, switches, notes)
-    return notes.finish(f"slurm-{kinds.pop()}", fabric, {"hosts": len(hosts)} | found)
+
+def listed(host_list: str) -> list[str]:
+    return list(dict.fromkeys(hostlist.expand(host_list)))
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
@@ -116,16 +132,14 @@ def _settings(line: str) -> tuple[str, dict[str, str]]:
     return kind, settings
 
 
-def _entry(line: int, kind: str, settings: dict[str, str]) -> _Entry:
-    nodes, switches = (
-        list(dict.fromkeys(hostlist.expand(settings.get(key, "")))) for key in ("nodes", "switches")
-    )
+def _entry(line: int, kind: str, settings: dict[str, str]) -> Entry:
+    nodes, switches = listed(settings.get("nodes", "")), listed(settings.get("switches", ""))
     name = quoted(settings[kind])
     if nodes and switches:
         raise InputError(f"switch {name} has both Nodes and Switches")
     if kind == "switchname" and not settings.keys() & {"nodes", "switches"}:
         raise InputError(f"switch {name} has neither Nodes nor Switches")
-    return _Entry(line, nodes, switches)
+    return Entry(line, nodes, switches)
 
 
 def _block_sizes(value: str) -> list[int]:
@@ -135,7 +149,7 @@ def _block_sizes(value: str) -> list[int]:
     return [int(size) for size in sizes]
 
 
-def _switches(entries: dict[str, _Entry]) -> dict[str, TreeSwitch]:
+def _switches(entries: dict[str, Entry]) -> dict[str, TreeSwitch]:
     for name, entry in entries.items():
         for child in entry.switches:
             if child not in entries:
@@ -155,7 +169,7 @@ def _switches(entries: dict[str, _Entry]) -> dict[str, TreeSwitch]:
             f"{some([quoted(name) for name in cycle[:-1]])} are below each other"
         ) from None
     return {
-        name: TreeSwitch(name, tiers[name], entry.nodes or entry.switches, entry.line)
+        name: TreeSwitch(name, tiers[name], entry.nodes or entry.switches, f"line {entry.line}")
         for name, entry in entries.items()
     }
 
@@ -177,34 +191,41 @@ def _tree_counts(switches: dict[str, TreeSwitch]) -> dict[str, object]:
     }
 
 
-def write_tree(topology: Topology) -> str:
+class Exported(NamedTuple):
+    name: str
+    is_leaf: bool
+    below: str  # a host list
+
+
+def exported_switches(topology: Topology) -> list[Exported]:
     """One switch for each domain, so the rails of a rack become one leaf."""
+    for host in topology.hosts:
+        if _UNSAFE.search(host.name):
+            raise InputError(f"the host name {quoted(host.name)} cannot be written in a Slurm file")
     unique = UniqueNames(separator="_")
-    below, lines = _racks(topology, unique, "SwitchName")
-    for level in range(RACK + 1, topology.top + 1):
+    switches = []
+    below = [host.name for host in topology.hosts]
+    for level in range(RACK, topology.top + 1):
         names = _domain_names(topology, level, unique)
+        members = topology.domain_hosts if level == RACK else topology.children
         for domain, name in enumerate(names):
-            children = hostlist.compress(below[child] for child in topology.children(level, domain))
-            lines.append(f"SwitchName={name} Switches={children}")
+            children = hostlist.compress(below[child] for child in members(level, domain))
+            switches.append(Exported(name, level == RACK, children))
         below = names
-    return "\n".join(lines) + "\n"
+    return switches
+
+
+def write_tree(topology: Topology) -> str:
+    return "".join(
+        f"SwitchName={name} {'Nodes' if is_leaf else 'Switches'}={below}\n"
+        for name, is_leaf, below in exported_switches(topology)
+    )
 
 
 def write_blocks(topology: Topology) -> str:
     """One block for each rack. Without BlockSizes, Slurm works the sizes out."""
-    return "\n".join(_racks(topology, UniqueNames(separator="_"), "BlockName")[1]) + "\n"
-
-
-def _racks(topology: Topology, unique: UniqueNames, key: str) -> tuple[list[str], list[str]]:
-    for host in topology.hosts:
-        if _UNSAFE.search(host.name):
-            raise InputError(f"the host name {quoted(host.name)} cannot be written in a Slurm file")
-    names = _domain_names(topology, RACK, unique)
-    lines = []
-    for rack, name in enumerate(names):
-        hosts = (topology.hosts[host].name for host in topology.domain_hosts(RACK, rack))
-        lines.append(f"{key}={name} Nodes={hostlist.compress(hosts)}")
-    return names, lines
+    racks = (switch for switch in exported_switches(topology) if switch.is_leaf)
+    return "".join(f"BlockName={rack.name} Nodes={rack.below}\n" for rack in racks)
 
 
 def _domain_names(topology: Topology, level: int, unique: UniqueNames) -> list[str]:

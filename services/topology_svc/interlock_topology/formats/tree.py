@@ -1,7 +1,7 @@
-"""Gives rates to a hierarchy that has none, as Slurm's files and host tables are."""
+"""Gives rates to a hierarchy that has none, as Slurm's files, host tables and node labels are."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from interlock_topology.errors import InputError
@@ -13,7 +13,7 @@ from interlock_topology.names import UniqueNames
 @dataclass(frozen=True, slots=True)
 class TreeHost:
     host: Host
-    line: int
+    place: str  # in the file, for errors
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +22,32 @@ class TreeSwitch:
     tier: int
     children: Sequence[str]
     """Hosts at tier 1, and keys of other switches above it."""
-    line: int
+    place: str
+
+
+def switches_on_paths(
+    hosts: Sequence[TreeHost], paths: Sequence[tuple[str, ...]], fold: Callable[[str], str] = str
+) -> dict[str, TreeSwitch]:
+    """A switch is its whole path from the top: `rack1` may well be in every zone."""
+    first: dict[str, tuple[tuple[str, ...], str]] = {}
+    children: dict[str, dict[str, None]] = {}
+    for entry, path in zip(hosts, paths, strict=True):
+        child = entry.host.name
+        for depth in range(len(path), 0, -1):
+            key = fold("\n".join(path[:depth]))
+            first.setdefault(key, (path[:depth], entry.place))
+            children.setdefault(key, {})[child] = None
+            child = key
+    uses = Counter(fold(path[-1]) for path, _ in first.values())
+    return {
+        key: TreeSwitch(
+            path[-1] if uses[fold(path[-1])] == 1 else ".".join(path),
+            len(paths[0]) - len(path) + 1,
+            list(children[key]),
+            place,
+        )
+        for key, (path, place) in first.items()
+    }
 
 
 def build_tree(
@@ -43,28 +68,28 @@ def build_tree(
     nic_gbps = notes.nic_gbps()
     ratios = _oversubscription(notes, max(switch.tier for switch in switches.values()))
     gbps_below: dict[str, float] = defaultdict(float)
-    line = 0
+    place = ""
     try:
         for key, switch in switches.items():
-            line = switch.line
+            place = switch.place
             builder.add_switch(Switch(names[key], switch.tier))
         for entry in hosts:
-            line, host = entry.line, entry.host
+            place, host = entry.place, entry.host
             builder.add_host(host)
             leaves = leaves_of[host.name]
-            gbps = (nics or host.gpus or 1) * nic_gbps / len(leaves)
             for number, leaf in enumerate(leaves):
+                gbps = (nics or host.gpus or 1) * nic_gbps / len(leaves)
                 builder.add_link(host.name, f"net{number}", names[leaf], "", gbps)
                 gbps_below[leaf] += gbps
         for key, switch in sorted(switches.items(), key=lambda item: item[1].tier):
-            line, parents = switch.line, parents_of[key]
+            place, parents = switch.place, parents_of[key]
             for parent in parents:
                 # A switch with nothing below it still has its cable.
                 gbps = (gbps_below[key] or nic_gbps) / ratios[switch.tier - 1] / len(parents)
                 builder.add_link(names[key], "", names[parent], "", gbps)
                 gbps_below[parent] += gbps
     except InputError as error:
-        raise error.at(f"line {line}") from None
+        raise error.at(place) from None
     return builder.build(notes.usable_fraction())
 
 
