@@ -140,7 +140,8 @@ def replay(
             jobs, described = steady_trace(topology, load, *span, seed)
             assumed.append(described)
     if listed:
-        listed, moved = during(listed, jobs.jobs[0].submit_s, jobs.jobs[-1].submit_s)
+        last_s = max(job.submit_s + job.duration_s for job in jobs.jobs)
+        listed, moved = during(listed, jobs.jobs[0].submit_s, last_s)
         assumed += [*moved, f"{_time(restart_cost)} for a restart, with {spares} spare in a zone"]
     adversity = Adversity(listed, restart_cost, spares) if listed else Adversity()
     workload = build_workload(jobs, topology, profile)

@@ -9,11 +9,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from interlock_control.commands import Refusal, Renew
+from interlock_admission.spares import SparePolicy
+from interlock_control.commands import Refusal, Renew, ReportHealth, SetBreaker, SetSpares
 from interlock_control.records import Changes, JobState, Records, StoredFabric
 from interlock_control.state import State
 from interlock_server import fabrics
 from interlock_server.store import Store
+from interlock_topology.health.breaker import Breaker
+from interlock_topology.health.checks import Check
+from interlock_topology.health.rules import Action
+from interlock_topology.parts import Part, Sort
 from support.cluster import Cluster, by_links
 from support.fabrics import random_fabric, random_traffic
 from support.oracle import Oracle
@@ -30,7 +35,9 @@ class Campaign:
         self.cluster = Cluster(self.document, patience_s=4, promote_after_s=60)
         self.cluster.tenant("b", priority=5, max_gpus=32)
         self.requests, self.grants, self.loads, self.rates = {}, {}, {}, {}
-        self.held = set()
+        self.held, self.faulty = set(), set()
+        self.cluster.do(SetSpares(SparePolicy(seed % 2, replace=True)))
+        self.cluster.do(SetBreaker(Breaker(share=1e6, total_share=1e6)))
         self.seen = Counter()
 
     def run(self):
@@ -40,6 +47,7 @@ class Campaign:
             self.change_link: 15,
             self.sleep: 8,
             self.toggle_hold: 5,
+            self.toggle_fault: 8,
             self.new_candidates: 3,
             self.new_topology: 3,
             self.restart: 3,
@@ -49,6 +57,7 @@ class Campaign:
             self.check()
         self.drain()
         assert self.cluster.is_empty()
+        assert not self.cluster.state.records.holds
         self.restart()
         assert self.cluster.is_empty()
         return self.seen
@@ -106,6 +115,15 @@ class Campaign:
         self.held ^= {host}
         (self.cluster.hold if host in self.held else self.cluster.lift)(host)
 
+    def toggle_fault(self, host=None):
+        busy = [host for grant in self.grants.values() for host in grant.hosts]
+        hosts = self.rng.choice([self.faulty, self.oracle.hosts.keys() & busy]) or self.oracle.hosts
+        host = host or self.rng.choice(sorted(hosts))
+        self.faulty ^= {host}
+        self.cluster.now += 0.001
+        check = Check("test", host not in self.faulty, "x", Action.REPLACE, self.cluster.now)
+        self.cluster.do(ReportHealth([(Part(Sort.HOST, host), check)]))
+
     def new_candidates(self):
         if live := list(self.cluster.state.live):
             job_id, names = self.rng.choice(live), sorted(self.oracle.hosts)
@@ -154,6 +172,10 @@ class Campaign:
             self.held.remove(host)
             cluster.lift(host)
             self.check()
+        for host in sorted(self.faulty):
+            self.toggle_fault(host)
+            self.check()
+        cluster.do(SetSpares(SparePolicy()))
         cluster.tenant("b", priority=5)
         while running := [job for job in cluster.state.live.values() if job.grant]:
             self.check()
@@ -173,9 +195,11 @@ class Campaign:
         ]
         assert len(gpus) == len(set(gpus)), "a GPU is held twice"
 
-        totals = defaultdict(float)
+        assert not state.records.spares.keys() & {*dict(gpus), *self.held, *self.faulty}
+
+        totals, earlier_loads = defaultdict(float), dict(self.loads)
         for job_id, grant in running.items():
-            if job_id not in self.loads:
+            if job_id not in self.loads or grant.hosts != self.grants[job_id].hosts:
                 request = self.requests[job_id]
                 self.loads[job_id] = oracle.load(request, grant.hosts, grant.gpu_indices)
             for cut, load in self.loads[job_id].items():
@@ -188,6 +212,13 @@ class Campaign:
             before = self.grants.get(job_id)
             if before is None:
                 self.check_admission(self.requests[job_id], grant)
+            elif grant.hosts != before.hosts:
+                self.check_replacement(self.requests[job_id], before, grant)
+                earlier = earlier_loads.get(job_id)
+                for cut, load in self.loads[job_id].items() if earlier is not None else ():
+                    if load * grant.gbps > earlier.get(cut, 0) * before.gbps + 1e-5:
+                        assert totals[cut] <= oracle.capacity(cut, self.rates) + 1e-5, "overbooked"
+                continue
             else:
                 assert (grant.hosts, grant.gpu_indices) == (before.hosts, before.gpu_indices)
                 assert grant.gbps >= before.gbps
@@ -198,6 +229,19 @@ class Campaign:
         self.grants = running
         for job in state.live.values():
             assert job.state is JobState.ADMITTED or self.cluster.reason(job.id).message(None)
+
+    def check_replacement(self, request, before, grant):
+        self.seen["replaced"] += 1
+        moves = [pair for pair in zip(before.hosts, grant.hosts, strict=True) if len({*pair}) == 2]
+        assert all(old in self.faulty and new not in self.faulty | self.held for old, new in moves)
+        assert "hosts" not in request
+        assert len(set(grant.hosts)) == len(grant.hosts)
+        assert list(map(len, grant.gpu_indices)) == list(map(len, before.gpu_indices))
+        level = {"rack": 1, "zone": 2, None: self.oracle.top}[request.get("within")]
+        assert set(grant.hosts) <= self.oracle.domain(grant.hosts[0], level)
+        for old, new in moves:
+            assert self.oracle.hosts[old]["gpu_type"] == self.oracle.hosts[new]["gpu_type"]
+            assert new in request.get("candidates", [new])
 
     def check_admission(self, request, grant):
         oracle, hosts = self.oracle, list(grant.hosts)
@@ -211,7 +255,7 @@ class Campaign:
         assert set(hosts) <= oracle.domain(hosts[0], level)
         assert set(hosts) <= set(request.get("candidates", request.get("hosts", hosts)))
         assert request.get("reorder") or hosts == request.get("hosts", hosts)
-        assert request.get("adopt") or not self.held & set(hosts)
+        assert request.get("adopt") or not (self.held | self.faulty) & set(hosts)
         wanted = request.get("gbps") or oracle.default_guarantee(request, hosts, grant.gpu_indices)
         assert grant.wanted_gbps == pytest.approx(wanted)
         if grant.gbps != grant.wanted_gbps:
@@ -227,6 +271,7 @@ def test_no_gpu_is_held_twice_no_cut_is_overbooked_and_all_ends_free(first_seed,
         print("seed", seed)
         seen += Campaign(seed, f"sqlite:///{tmp_path}/{seed}.db").run()
     assert seen.keys() >= {"admitted", "raised", "gpus", "bandwidth", "locality", "quota", "behind"}
+    assert seen["replaced"] > 10
 
 
 @pytest.mark.parametrize("seed", range(100, 105))

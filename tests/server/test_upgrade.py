@@ -4,7 +4,6 @@ import gzip
 import json
 
 import sqlalchemy as sa
-from alembic import command
 
 import interlock_migrations
 from interlock_server.store.engine import create_engine
@@ -25,19 +24,36 @@ SCHEMA_0001 = {
 }
 
 
-def test_a_database_of_schema_0001(db, new_server, monkeypatch):
-    upgrade = command.upgrade
-    monkeypatch.setattr(command, "upgrade", lambda config, _: upgrade(config, "0001"))
+LANE = {"index": 0, "dscp": 26, "priority": 3, "service_level": 1, "weight": 1, "unlimited": False}
+SCHEMA_0003 = SCHEMA_0001 | {
+    "holds": [{"host": "a2", "owner": owner, "cause": "a fan", "since": 8.0} for owner in "yx"],
+    "site": [{"id": 1, "lanes": {"lanes": [LANE], "lossless": True, "arbitrated": False}}],
+}
+
+
+def fill(db, revision, tables):
     engine = create_engine(db)
     with engine.begin() as connection:
-        interlock_migrations.upgrade(connection)
-        for name, rows in SCHEMA_0001.items():
+        interlock_migrations.upgrade(connection, revision)
+        for name, rows in tables.items():
             table = sa.Table(name, sa.MetaData(), autoload_with=connection)
-            assert "lane" not in table.c
             for row in rows:
                 connection.execute(table.insert().values(row))
     engine.dispose()
 
+
+def test_a_database_of_schema_0003(db, new_server):
+    fill(db, "0003", SCHEMA_0003)
+    server = new_server(db).start()
+    holds = server.http.get("/v1/hosts/a2").json()["holds"]
+    assert holds == [{"owner": owner, "cause": "a fan", "since": 8.0} for owner in "xy"]
+    assert server.http.get("/v1/lanes").json()["lanes"][0]["dscp"] == 26
+    assert server.http.get("/v1/spares").json() == {"per_zone": 0, "replace": False, "pools": []}
+    assert server.job("runs")["hosts"] == ["b1", "a1"]
+
+
+def test_a_database_of_schema_0001(db, new_server):
+    fill(db, "0001", SCHEMA_0001)
     server = new_server(db).start()
     job = server.job("runs")
     assert (job["hosts"], job["gbps"], job["ceiling_gbps"]) == (["b1", "a1"], 40, 45)

@@ -19,7 +19,14 @@ from interlock_control.events import Kind
 from interlock_control.records import Changes, Records
 from interlock_control.state import Edit, State
 from interlock_topology.errors import InputError
-from interlock_topology.health.checks import OWNER_PREFIX, Check, Verdict, after, find_check
+from interlock_topology.health.checks import (
+    OWNER_PREFIX,
+    Check,
+    Verdict,
+    after,
+    find_check,
+    is_outdated,
+)
 from interlock_topology.health.rules import Action, with_changes
 from interlock_topology.holds import Hold
 from interlock_topology.names import quoted
@@ -42,7 +49,8 @@ def report(edit: Edit, command: ReportHealth) -> None:
                 continue
             new = replace(new, action=rule.action)
         old = find_check(records.checks.get(part, ()), new.name)
-        _record(edit, part, old, after(old, new, edit.now))
+        if command.from_rules or not is_outdated(new, old):
+            _record(edit, part, old, after(old, new, edit.now))
     _quarantine(edit)
 
 
@@ -76,7 +84,7 @@ def set_rules(edit: Edit, command: SetRules) -> None:
         action = rules[old.name].action if old.name in rules else Action.OFF
         if old.name in site.rules and action is not old.action:
             new = replace(old, action=action, healthy=action is Action.OFF, observed_at=edit.now)
-            _record(edit, part, old, after(replace(old, observed_at=0), new, edit.now))
+            _record(edit, part, old, after(old, new, edit.now))
     _quarantine(edit)
 
 

@@ -42,12 +42,17 @@ def find_check(checks: Iterable[Check], name: str) -> Check | None:
     return next((check for check in checks if check.name == name), None)
 
 
-def after(old: Check | None, new: Check, now: float) -> Check:
+def is_outdated(new: Check, old: Check | None) -> bool:
     """The later observation stands, whichever came first. In a tie, the fault does."""
+    return old is not None and (new.observed_at, not new.healthy) < (
+        old.observed_at,
+        not old.healthy,
+    )
+
+
+def after(old: Check | None, new: Check, now: float) -> Check:
     if old is None:
         return replace(new, since=now)
-    if (new.observed_at, not new.healthy) < (old.observed_at, not old.healthy):
-        return old
     if new.healthy == old.healthy:
         cause = old.cause if old.healthy else new.cause
         return replace(new, since=old.since, relapses=old.relapses, cause=cause)
