@@ -1,0 +1,1 @@
+"""Finds the host or link at fault, from what tests and jobs leave behind."""
