@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-_COMMANDS = ("serve", "gateway", "agent", "emulate")
+_COMMANDS = ("serve", "gateway", "agent", "emulate", "preflight")
 _LARGEST_BYTES = 1 << 20
 _LONGEST_KEY_SHOWN = 70
 

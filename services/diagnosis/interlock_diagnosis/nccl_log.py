@@ -104,8 +104,8 @@ class Log:
 def parse_log(text: str) -> Log:
     """Text that is not from nccl-tests gives no runs."""
     reader = _Reader()
-    for line in text.split("\n"):
-        reader.read(line[:_LONGEST_LINE])
+    for line in re.finditer(r".+", text):
+        reader.read(line[0][:_LONGEST_LINE])
     for run in reader.runs:
         if run.table:
             run.table.end_row()

@@ -26,7 +26,7 @@ def findings(verdict: Verdict) -> dict[str, Any]:
         return {"fault": verdict.blamed[part].faults[0].value, "cause": cause(verdict, part)}
 
     def link(uplinks: Uplinks) -> dict[str, object]:
-        return {"cut": _name(verdict, uplinks), "switches": verdict.layout.switches(uplinks)}
+        return {"cut": blamed_name(verdict, uplinks), "switches": verdict.layout.switches(uplinks)}
 
     return {
         "hosts": len(verdict.hosts),
@@ -66,7 +66,7 @@ def cause(verdict: Verdict, part: Part) -> str:
     return "; ".join(sentences)
 
 
-def _name(verdict: Verdict, part: Part) -> str:
+def blamed_name(verdict: Verdict, part: Part) -> str:
     if isinstance(part, Uplinks) and part in verdict.blamed and verdict.blamed[part].inside:
         return f"switches of {verdict.layout.domain_name(part)}"
     return verdict.layout.name(part)
@@ -101,7 +101,7 @@ def _doubt(verdict: Verdict, part: Part) -> str:
         return f"{what}, and too few other runs confirm it"
     if any(not grade.fault for grade in grades):
         return "it ran, but there are no like pairs to compare its speed with; give --peak"
-    blamed = {_name(verdict, one) for g in grades for one in g.parts if one in verdict.blamed}
+    blamed = {blamed_name(verdict, one) for g in grades for one in g.parts if one in verdict.blamed}
     if blamed:
         return f"it had no run free of {some(sorted(blamed))}"
     return "it had no good run" if grades else "it was not tested, for want of a partner like it"
