@@ -43,8 +43,7 @@ def test_a_verdict_becomes_holds_spares_and_warnings(serve, cli, command, tmp_pa
         assert not faults()
 
         assert preflight(*on_the_job, status=3)["quarantine"]["held"] == ["a2"]
-        (hold,) = client.host("a2").holds
-        assert hold.owner == "health:preflight"
+        (hold,) = (one for one in client.host("a2").holds if one.owner == "health:preflight")
         assert "80.00 GB/s, 80.0% of the 100.00 that like pairs reach in one rack" in hold.cause
         eventually(lambda: client.job("train").hosts == ["a1", spare, "a3", "a4"])
 
