@@ -94,7 +94,8 @@ def _parse(data: bytes) -> wire.ConnectRequest:
 
 def _checked_report(report: wire.Report) -> wire.Report:
     parts: tuple[Sized, ...] = report.links, report.jobs, report.intents, report.strays
-    _check_count(sum(map(len, parts)))
+    symptoms, neighbours = report.condition.symptoms, report.condition.neighbours
+    _check_count(sum(map(len, parts)) + len(symptoms) + len(neighbours))
     for link in report.links:
         _check_text(nic=link.nic, state=link.state)
         _check_range("a link's gbps", link.gbps, _MAX_GBPS)
@@ -106,6 +107,11 @@ def _checked_report(report: wire.Report) -> wire.Report:
     for stray in report.strays:
         _check_text(nic=stray.nic, where=stray.where)
         _check_range("mean_gbps", stray.mean_gbps, _MAX_GBPS)
+    for symptom in symptoms:
+        _check_text(symptom=symptom.name, device=symptom.device, evidence=symptom.evidence)
+    for neighbour in neighbours:
+        _check_text(nic=neighbour.nic, switch=neighbour.switch)
+        _check_text(port_id=neighbour.port_id, port_description=neighbour.port_description)
     return report
 
 

@@ -7,7 +7,7 @@ from interlock_gateway.endings import Ended
 from interlock_proto.internal.relay_pb2 import News, Proof
 from interlock_proto.v1 import agent_pb2 as wire
 
-_Links = dict[str, tuple[float | None, str]]  # rate and state
+_Links = dict[str, tuple[float | None, str, int]]  # rate, state and downs
 _Jobs = dict[str, tuple[wire.Activity.ValueType, bool]]  # and whether it runs
 
 
@@ -19,6 +19,7 @@ class Fold:
         self._links: _Links = {}
         self._jobs: _Jobs = {}
         self._answer: wire.Answer | None = None
+        self._condition: bytes | None = None  # serialised, which is small and quick to compare
         self._has_had_full = False
         self.start_again()
 
@@ -27,6 +28,7 @@ class Fold:
         self.is_announced = False
         self._new_links, self._new_jobs = dict(self._links), dict(self._jobs)
         self._new_answer = self._answer
+        self._new_condition = self._condition
         self._first_full = self._has_had_full
         self._intents: dict[str, float] = {}  # when each job starts
         self._strays: list[wire.StrayTraffic] = []
@@ -58,7 +60,7 @@ class Fold:
 
     def _add_report(self, report: wire.Report, now: float) -> None:
         links: _Links = {
-            link.nic: (link.gbps if link.HasField("gbps") else None, link.state)
+            link.nic: (link.gbps if link.HasField("gbps") else None, link.state, link.downs)
             for link in report.links
         }
         jobs: _Jobs = {job.id: (job.activity, job.running) for job in report.jobs}
@@ -70,6 +72,10 @@ class Fold:
             self._links, self._jobs, self._strays = links, jobs, list(report.strays)
             self._first_full |= not self._has_had_full
             self._has_had_full = True
+            if report.HasField("condition"):
+                condition = report.condition.SerializeToString()
+                if condition != self._condition:
+                    self._condition = self._new_condition = condition
         else:
             self._links |= links
             self._jobs |= jobs
@@ -80,16 +86,19 @@ class Fold:
 
     def _has_report(self) -> bool:
         changes = self._new_links, self._new_jobs, self._intents, self._strays
-        return self._first_full or any(changes)
+        return self._first_full or any(changes) or self._new_condition is not None
 
     def _take_report(self, report: wire.Report, now: float) -> None:
         report.full = self._first_full
-        for nic, (gbps, state) in self._new_links.items():
-            report.links.add(nic=nic, gbps=gbps, state=state)
+        for nic, (gbps, state, downs) in self._new_links.items():
+            report.links.add(nic=nic, gbps=gbps, state=state, downs=downs)
         for job, (activity, running) in self._new_jobs.items():
             report.jobs.add(id=job, activity=activity, running=running)
         for job, starts_at in self._intents.items():
             report.intents.add(job=job, starts_in_s=max(0.0, starts_at - now))
         report.strays.extend(self._strays)
+        if self._new_condition is not None:
+            report.condition.SetInParent()
+            report.condition.MergeFromString(self._new_condition)
         self._new_links, self._new_jobs, self._intents, self._strays = {}, {}, {}, []
-        self._first_full = False
+        self._first_full, self._new_condition = False, None
