@@ -13,6 +13,7 @@ from interlock_agent.dialling import Dialler
 from interlock_agent.errors import CannotRun
 from interlock_agent.files import host_folder, host_folders
 from interlock_agent.identity import default_state_dir
+from interlock_agent.linux.lldp import Lldp
 from interlock_agent.linux.wiring import Wiring
 from interlock_cli.configuring import configurable, configured_as
 from interlock_cli.logs import log_options
@@ -77,6 +78,13 @@ def dialler_for(
     multiple=True,
     help="The ports that make up a NIC, if the fabric's name for it is no device's.",
 )
+@click.option(
+    "--lldp-socket",
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    metavar="PATH",
+    help="lldpd's control socket. By default its usual one, or with --sysfs none.",
+)
+@click.option("--no-lldp", is_flag=True, help="Do not ask lldpd where the cables lead.")
 @log_options
 @click.pass_context
 def agent(
@@ -89,6 +97,8 @@ def agent(
     enforce: str,
     netdev: Sequence[str],
     ports: Sequence[str],
+    lldp_socket: Path | None,
+    no_lldp: bool,
 ) -> None:
     """Run a host's node agent: report its NICs, and hold its lanes to their ceilings.
 
@@ -104,8 +114,11 @@ def agent(
     if not (host.strip() and host.isprintable() and len(host.encode()) <= _LONGEST_HOST_NAME):
         raise click.UsageError(f"--host must be a host's name in the fabric, not {host[:70]!r}")
     wiring = _wiring(sysfs, ports, netdev)
+    # Another sysfs may stand for another host, whose neighbours this machine's lldpd cannot know.
+    asks_lldpd = not no_lldp and (lldp_socket or sysfs == Wiring().sysfs)
+    lldp = Lldp(wiring, lldp_socket) if asks_lldpd else None
     with refusing(CannotRun, enforcers.CannotEnforce):
-        daemon.run_until_signalled(daemon.Daemon(host, dialler, wiring, enforce).run())
+        daemon.run_until_signalled(daemon.Daemon(host, dialler, wiring, enforce, lldp).run())
 
 
 @configured_as("agent", "state-dir", "sysfs")

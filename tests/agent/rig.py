@@ -39,6 +39,16 @@ def push(sequence=1, ceilings=None, nics=("mlx5_0",), *, epoch=1, cluster="c", *
     )
 
 
+def watchlist(**watches):
+    """Each is its counters in one string, its limit and its window."""
+    return wire.Watchlist(
+        watches=[
+            wire.Watch(name=name, counters=counters.split(), more_than=limit, within_s=within_s)
+            for name, (counters, limit, within_s) in watches.items()
+        ]
+    )
+
+
 class RecordingEnforcer:
     name = "recording"
 
@@ -68,11 +78,13 @@ class RecordingEnforcer:
 
 
 class Rig:
-    def __init__(self, sysfs, memory=None, ethtool=None, processes=None, **wiring):
+    def __init__(
+        self, sysfs, memory=None, ethtool=None, processes=None, lldp=None, gpus=None, **wiring
+    ):
         self.now = 1000.0
         self.enforcer = RecordingEnforcer()
         self.memory = memory
-        self.hardware = LinuxHost(Wiring(sysfs.root, **wiring), ethtool, processes)
+        self.hardware = LinuxHost(Wiring(sysfs.root, **wiring), ethtool, processes, lldp, gpus)
         self.node = Node(self.hardware, self.enforcer, memory, self._remember, lambda: self.now)
         self.orders = self.node.first_orders
         self.step()
@@ -104,11 +116,17 @@ class Rig:
             self.now = at
             self.step()
 
-    def report(self):
-        self.status, figures = self.node.review(self.hardware.survey(self.node.ports))
+    def report(self, survey=None):
+        self.status, figures = self.node.review(*survey or self.node.survey(self.node.ports))
         outbox = Outbox(self.status)
         outbox.figures = figures
         return outbox.take()[-1].report
+
+    def symptoms(self, after_s=10):
+        self.now += after_s
+        report = self.report()
+        assert report.HasField("condition")
+        return {(one.name, one.device): one.evidence for one in report.condition.symptoms}
 
     def link(self, nic="mlx5_0"):
         self.run(1.25)

@@ -23,6 +23,8 @@ _CONNECTING_AT_ONCE = 64
 _SPARE_FILES = 256
 _COLLECT_AFTER_OBJECTS = 100_000
 """At Python's 700, a fifth of a burst of pushes goes on collecting garbage that is not there."""
+_STORM_PAUSES_PER_S = 20_000
+_STORM_PAUSED_SHARE = 0.9
 
 Hosts = Mapping[str, Mapping[str, float]]
 """Each host's NICs, with their nominal rates."""
@@ -78,6 +80,7 @@ class Emulator:
         self._on_limits = on_limits
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._turns = asyncio.Semaphore(_CONNECTING_AT_ONCE)
+        self._storms: dict[tuple[str, str], list[str]] = {}  # with the hosts that each pauses
         self._causes: set[str] = set()
         self._changed = asyncio.Event()
         self._failure: BaseException | None = None
@@ -107,6 +110,7 @@ class Emulator:
         await self._until(lambda: False)
 
     def start(self, host: str) -> None:
+        self.hosts[host].device.free()
         if host not in self._tasks:
             self._tasks[host] = asyncio.create_task(self._run(host))
 
@@ -115,6 +119,7 @@ class Emulator:
         if task := self._tasks.pop(host, None):
             task.cancel()
             await asyncio.wait([task])
+            self.hosts[host].count_afresh()
 
     def set_link(self, host: str, nic: str, gbps: float) -> None:
         self.hosts[host].nics[nic].set_link(gbps)
@@ -127,6 +132,30 @@ class Emulator:
 
     def add_errors(self, host: str, nic: str, counter: str, count: int) -> None:
         self.hosts[host].nics[nic].add_errors(counter, count)
+
+    async def flap(self, host: str, nic: str, times: int, down_s: float) -> None:
+        """It stays up for as long as down, and ends at its nominal rate."""
+        for _ in range(times):
+            for gbps in 0, self.hosts[host].nics[nic].nominal_gbps:
+                self.set_link(host, nic, gbps)
+                if down_s:
+                    await asyncio.sleep(down_s)
+
+    def set_storm(self, host: str, nic: str, *, is_on: bool) -> None:
+        """The NIC sends pauses, which stop the NICs of its name on its jobs' other hosts."""
+        self.hosts[host].faults.set_rate(nic, "pauses_sent", _STORM_PAUSES_PER_S * is_on)
+        earlier = self._storms.pop((host, nic), [])
+        if is_on:
+            jobs = {job.id for job in self.hosts[host].jobs}
+            self._storms[host, nic] = [
+                name
+                for name, other in self.hosts.items()
+                if name != host and any(job.id in jobs and nic in job.nics for job in other.jobs)
+            ]
+        paused = {name for (_, on), names in self._storms.items() if on == nic for name in names}
+        for name in paused.union(earlier):
+            share = _STORM_PAUSED_SHARE * (name in paused)
+            self.hosts[name].faults.set_rate(nic, "paused_s", share)
 
     def announce(self, job: str, starts_in_s: float = 0) -> None:
         for host in self.hosts.values():
@@ -148,7 +177,9 @@ class Emulator:
             await self._turns.acquire()
             turn.callback(self._turns.release)
             observer = _Relay(turn.close, partial(self._note, name))
-            host.agent = Agent(name, self._dialler, Node(host, enforcer), observer)
+            host.agent = Agent(
+                name, self._dialler, Node(host, enforcer), observer, device=host.device
+            )
             try:
                 await host.agent.run()
             except Exception as error:

@@ -1,14 +1,39 @@
 """An emulated host, behind the agent's hardware interface."""
 
+import asyncio
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypeVar
 
 from interlock_agent.agent import Agent
 from interlock_agent.desired import Job
-from interlock_agent.hardware import Details, Link, NoSuchNic, Priority, Survey, Traffic
+from interlock_agent.hardware import Link, NoSuchNic, Priority, Survey, Traffic
 from interlock_agent.port import Port
+from interlock_agent.waiting import Inline
+from interlock_emulator.faults import Faults
 from interlock_emulator.nics import EmulatedNic
 from interlock_emulator.workload import Mode, Workload
+
+_T = TypeVar("_T")
+
+
+class Device(Inline):
+    """Makes the agent's calls to its NICs, which wait for as long as it hangs."""
+
+    _freed: asyncio.Event | None = None
+
+    def hang(self) -> None:
+        self._freed = self._freed or asyncio.Event()
+
+    def free(self) -> None:
+        if self._freed:
+            self._freed.set()
+            self._freed = None
+
+    async def call(self, work: Callable[[], _T]) -> _T:
+        if self._freed:
+            await self._freed.wait()
+        return work()
 
 
 class EmulatedHost:
@@ -18,7 +43,21 @@ class EmulatedHost:
         self.nics = {name: EmulatedNic(name, gbps) for name, gbps in nics.items()}
         self.agent: Agent | None = None
         self.jobs: Sequence[Job] = ()
+        self.device = Device()
+        self._faults: Faults | None = None
         self._workload = workload
+
+    @property
+    def faults(self) -> Faults:
+        self._faults = self._faults or Faults()
+        return self._faults
+
+    def count_afresh(self) -> None:
+        """For the next agent, to which no earlier rise is news."""
+        for nic in self.nics.values():
+            nic.errors = {}
+        if self._faults:
+            self._faults.count_afresh()
 
     def wake_agent(self) -> None:
         if self.agent:
@@ -48,10 +87,19 @@ class EmulatedHost:
         self.jobs = jobs
         self._set_senders()
 
+    def expect_counters(self, names: Collection[str]) -> None:
+        """It has whichever a script has raised."""
+
     def survey(self, ports: Sequence[Port]) -> Survey:
         return Survey(
-            {port: Details(errors) for port in ports if (errors := self.nics[port.nic].errors)},
+            {
+                port: details
+                for port in ports
+                if ((errors := self.nics[port.nic].errors) or self._faults)
+                and (details := self.faults.details(port.nic, errors))
+            },
             {job.id: self._workload.mode(job.id) is not Mode.ENDED for job in self.jobs},
+            list(self._faults.hot_gpus.values()) if self._faults else (),
         )
 
     def _on_phase(self) -> None:

@@ -9,22 +9,33 @@ import shlex
 from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 
+from interlock_agent.hardware import Neighbour
 from interlock_agent.waiting import Worker
+from interlock_emulator.faults import full_bus
 from interlock_emulator.fleet import Emulator
 from interlock_emulator.workload import Mode
 from interlock_proto import terms
 from interlock_topology.errors import InputError
+from interlock_topology.fabric import MAX_GPUS_PER_HOST, check_text
 from interlock_topology.names import quoted, some
 
 COMMANDS = {
     "link": "HOST NIC GBPS|down|up",
+    "flap": "HOST NIC TIMES SECONDS",
     "errors": "HOST NIC COUNTER COUNT",
+    "rate": "HOST NIC COUNTER PER_SECOND",
+    "storm": "HOST NIC on|off",
+    "pcie": "HOST NIC GT/S WIDTH",
+    "cable": "HOST NIC SWITCH [PORT]",
+    "hot": "HOST GPU",
+    "cool": "HOST GPU",
     "stray": "HOST NIC GBPS",
     "busy": "JOB",
     "idle": "JOB",
     "end": "JOB",
     "announce": "JOB SECONDS",
     "stop": "HOST",
+    "hang": "HOST",
     "start": "HOST",
     "wait": "SECONDS",
     "quit": "",
@@ -32,6 +43,7 @@ COMMANDS = {
 
 _COUNTER_NAME = re.compile(r"\w{1,64}", re.ASCII)
 _LARGEST = 1e12
+_MOST_FLAPS = 10_000
 
 Step = Callable[[], Coroutine[None, None, None] | None]
 
@@ -94,11 +106,38 @@ def _step(command: str, words: Sequence[str], emulator: Emulator) -> Step:
             return partial(emulator.set_stray, host, nic, gbps)
         case "errors", host, nic, counter, count:
             _nominal_gbps(emulator, host, nic)
-            if not _COUNTER_NAME.fullmatch(counter):
-                raise InputError(f"{quoted(counter)} is not a counter's name, as symbol_error is")
-            if not (rise := _number(count, "the count", _LARGEST)).is_integer():
-                raise InputError(f"the count must be whole, not {quoted(count)}")
-            return partial(emulator.add_errors, host, nic, counter, int(rise))
+            rise = _counter(counter), _whole(count, "the count", _LARGEST)
+            return partial(emulator.add_errors, host, nic, *rise)
+        case "rate", host, nic, counter, rate:
+            _nominal_gbps(emulator, host, nic)
+            per_s = _number(rate, "the rise in a second", _LARGEST)
+            return partial(emulator.hosts[host].faults.set_rate, nic, _counter(counter), per_s)
+        case "flap", host, nic, times, seconds:
+            _nominal_gbps(emulator, host, nic)
+            down_s = _number(seconds, "the seconds", _LARGEST)
+            return partial(
+                emulator.flap, host, nic, _whole(times, "the times", _MOST_FLAPS), down_s
+            )
+        case "storm", host, nic, state if state.lower() in ("on", "off"):
+            _nominal_gbps(emulator, host, nic)
+            return partial(emulator.set_storm, host, nic, is_on=state.lower() == "on")
+        case "pcie", host, nic, speed, width:
+            _nominal_gbps(emulator, host, nic)
+            full = full_bus(emulator.hosts[host].nics[nic])
+            bus = full._replace(
+                speed=_number(speed, "the speed in GT/s", full.max_speed),
+                width=_whole(width.lower().removeprefix("x"), "the width", full.max_width),
+            )
+            return partial(emulator.hosts[host].faults.buses.update, {nic: bus})
+        case "cable", host, nic, switch, *port if len(port) <= 1:
+            _nominal_gbps(emulator, host, nic)
+            check_text(switch, "the switch")
+            neighbour = Neighbour(switch, "".join(port), "")
+            return partial(emulator.hosts[host].faults.neighbours.update, {nic: neighbour})
+        case (("hot" | "cool"), host, gpu):
+            faults = emulator.hosts[_known(emulator, host)].faults
+            number = _whole(gpu, "the GPU's number", MAX_GPUS_PER_HOST - 1)
+            return partial(faults.set_hot, number, is_hot=command == "hot")
         case (("busy" | "idle" | "end"), job):
             return partial(_force, emulator, job, Mode(command))
         case "announce", job, seconds:
@@ -106,6 +145,8 @@ def _step(command: str, words: Sequence[str], emulator: Emulator) -> Step:
             return partial(_announce, emulator, job, lead_s)
         case "stop", host:
             return partial(emulator.stop, _known(emulator, host))
+        case "hang", host:
+            return emulator.hosts[_known(emulator, host)].device.hang
         case "start", host:
             return partial(emulator.start, _known(emulator, host))
         case "wait", seconds:
@@ -144,6 +185,18 @@ def _nominal_gbps(emulator: Emulator, host: str, nic: str) -> float:
     if nic not in nics:
         raise InputError(f"{host} has no NIC {quoted(nic)}; it has {some(list(nics)) or 'none'}")
     return nics[nic].nominal_gbps
+
+
+def _counter(name: str) -> str:
+    if not _COUNTER_NAME.fullmatch(name):
+        raise InputError(f"{quoted(name)} is not a counter's name, as symbol_error is")
+    return name
+
+
+def _whole(text: str, what: str, most: float) -> int:
+    if not (number := _number(text, what, most)).is_integer():
+        raise InputError(f"{what} must be whole, not {quoted(text)}")
+    return int(number)
 
 
 def _number(text: str, what: str, most: float) -> float:

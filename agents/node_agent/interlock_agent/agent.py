@@ -16,10 +16,10 @@ from interlock_agent.hardware import Survey
 from interlock_agent.identity import Identity
 from interlock_agent.node import Node, Status
 from interlock_agent.orders import GRACE_S, Orders
-from interlock_agent.outbox import clipped
 from interlock_agent.renewal import Renewal
 from interlock_agent.rota import Rota, jittered
 from interlock_agent.stream import Ending, Stream
+from interlock_agent.text import clipped
 from interlock_agent.waiting import Alarm, Caller, Inline
 from interlock_proto import terms
 from interlock_proto.v1 import agent_pb2 as wire
@@ -74,7 +74,7 @@ class Agent:
         self._review_pause_s = _REVIEW_EVERY_S
         self._woken = False
         self._expected: dict[str, float] = {}
-        self._late_survey: asyncio.Task[Survey] | None = None
+        self._late_survey: asyncio.Task[tuple[Survey, float]] | None = None
 
     @property
     def orders(self) -> Orders:
@@ -151,19 +151,19 @@ class Agent:
             due = time.monotonic() + self._review_pause_s
             self._review_alarm.set(due - due % _REVIEW_SLOT_S)
             self._review_pause_s = _REVIEW_EVERY_S
-            survey = await self._survey()
-            self._publish(*await self._device.call(partial(self._node.review, survey)))
+            survey, at = await self._survey()
+            self._publish(*await self._device.call(partial(self._node.review, survey, at)))
 
-    async def _survey(self) -> Survey:
+    async def _survey(self) -> tuple[Survey | None, float | None]:
         ports = await self._device.call(lambda: self._node.ports)
         if self._surveyor is None:
-            return self._node.hardware.survey(ports)
-        survey = partial(self._node.hardware.survey, ports)
+            return self._node.survey(ports)
+        survey = partial(self._node.survey, ports)
         # Reading a hung process or device can block for good, and reports must go on.
         task = self._late_survey or asyncio.create_task(self._surveyor.call(survey))
         await asyncio.wait([task], timeout=_SURVEY_WITHIN_S)
         self._late_survey = None if task.done() else task
-        return task.result() if task.done() else Survey()
+        return task.result() if task.done() else (None, None)
 
     def _publish(self, status: Status, figures: wire.Report | None = None) -> None:
         self._step_alarm.set(status.next_step_at)

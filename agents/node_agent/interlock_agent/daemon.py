@@ -17,6 +17,8 @@ from interlock_agent.enforcers import CannotEnforce
 from interlock_agent.errors import CannotRun
 from interlock_agent.files import host_folder
 from interlock_agent.linux.host import LinuxHost
+from interlock_agent.linux.lldp import Lldp
+from interlock_agent.linux.nvml import Gpus
 from interlock_agent.linux.wiring import Wiring
 from interlock_agent.narration import Narrator
 from interlock_agent.node import Memory, Node
@@ -31,11 +33,14 @@ log = logging.getLogger("interlock.agent")
 
 
 class Daemon:
-    def __init__(self, host: str, dialler: Dialler, wiring: Wiring, enforcer: str) -> None:
+    def __init__(
+        self, host: str, dialler: Dialler, wiring: Wiring, enforcer: str, lldp: Lldp | None = None
+    ) -> None:
         self._host = host
         self._dialler = dialler
         self._wiring = wiring
         self._enforcer = enforcer
+        self._lldp = lldp
         self._folder = StateFolder(host_folder(dialler.state_dir, host))
         setup = {"server": ",".join(dialler.addresses), **asdict(wiring)}
         self._setup: dict[str, Any] = json.loads(json.dumps(setup, default=str))
@@ -65,7 +70,8 @@ class Daemon:
                     raise CannotRun(f"{_not_undone(left)}; run `interlock agent clear`")
 
     def _start(self, held: contextlib.ExitStack) -> Node:
-        hardware, sysfs = LinuxHost(self._wiring), self._wiring.sysfs
+        hardware = LinuxHost(self._wiring, lldp=self._lldp, gpus=Gpus())
+        sysfs = self._wiring.sysfs
         try:
             if self._enforcer == "observe":
                 with self._folder.lock():

@@ -1,5 +1,6 @@
 """A push of desired state, checked and in the agent's own terms."""
 
+import functools
 import math
 import sys
 from collections.abc import Iterable, Mapping
@@ -7,10 +8,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from interlock_agent.enforcers.interface import Lane, Limit
+from interlock_proto import terms
 from interlock_proto.v1 import agent_pb2 as wire
 
 _DSCP_VALUES = 64
 _PRIORITIES = 8
+_MOST_WATCHES = 64
 
 
 class Malformed(Exception):
@@ -41,6 +44,16 @@ class Setting(NamedTuple):
     nics: tuple[str, ...]
     limit: Limit
     fallback_gbps: float | None
+
+
+class Watch(NamedTuple):
+    name: str
+    counters: tuple[str, ...]
+    more_than: float
+    within_s: float
+
+
+Watches = tuple[Watch, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +88,27 @@ def parse(push: wire.DesiredState) -> Desired:
     unlimited = _lane(push.unlimited_lane) if push.HasField("unlimited_lane") else None
     return Desired(
         Version.of(push), nics, jobs, settings, push.lossless, unlimited, push.provisional, push
+    )
+
+
+@functools.lru_cache(maxsize=8)
+def parse_watchlist(serialised: bytes) -> Watches:
+    """From bytes, so that emulated hosts share one."""
+    watches = wire.Watchlist.FromString(serialised).watches
+    if len(watches) > _MOST_WATCHES:
+        raise Malformed(f"it has over {_MOST_WATCHES} watches")
+    if len({watch.name for watch in watches}) < len(watches):
+        raise Malformed("it names a watch twice")
+    for watch in watches:
+        if not 0 < len(watch.name.encode()) <= terms.MAX_TEXT_BYTES:
+            raise Malformed("a watch's name is empty or too long")
+        if not (watch.more_than >= 0 and 0 < watch.within_s < math.inf):
+            raise Malformed(
+                f"no counter can be watched for over {watch.more_than:g} in {watch.within_s:g} s"
+            )
+    return tuple(
+        Watch(watch.name, tuple(dict.fromkeys(watch.counters)), watch.more_than, watch.within_s)
+        for watch in watches
     )
 
 

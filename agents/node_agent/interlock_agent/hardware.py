@@ -1,6 +1,6 @@
 """What the agent asks of a host, whether it is real or emulated."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -42,6 +42,22 @@ class Pcie(NamedTuple):
     max_width: int
 
 
+class Neighbour(NamedTuple):
+    switch: str
+    port_id: str
+    port_description: str
+
+
+class HotGpu(NamedTuple):
+    """One that is slowed by heat. A figure is None if it could not be read."""
+
+    number: int
+    by_hardware: bool
+    celsius: int | None
+    mhz: int | None
+    max_mhz: int | None
+
+
 @dataclass(frozen=True, slots=True)
 class Owner:
     """A process and its queue pairs on one port. The kernel's pid is 0."""
@@ -59,6 +75,10 @@ class Details:
     saturated: Sequence[str] = ()
     pcie: Pcie | None = None
     owners: Sequence[Owner] = ()
+    pauses: Mapping[str, float] = field(default_factory=dict)
+    """The rises of pauses_sent, pauses_received and paused_s, over all priorities."""
+    neighbours: Sequence[Neighbour] = ()
+    """One for each cable, of which a bond has several."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +88,9 @@ class Survey:
     ports: Mapping[Port, Details] = field(default_factory=dict)
     has_processes: Mapping[str, bool] = field(default_factory=dict)
     """For each job that was looked for."""
+    hot_gpus: Sequence[HotGpu] = ()
+    is_partial: bool = False
+    """The first reading of the GPUs or the neighbours has yet to come."""
 
 
 class Hardware(Protocol):
@@ -92,5 +115,8 @@ class Hardware(Protocol):
 
     def expect_jobs(self, jobs: Sequence[Job]) -> None:
         """These are now the host's jobs."""
+
+    def expect_counters(self, names: Collection[str]) -> None:
+        """Surveys are to have these too, where a port has them."""
 
     def survey(self, ports: Sequence[Port]) -> Survey: ...

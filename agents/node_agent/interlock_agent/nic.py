@@ -6,12 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from interlock_agent.counters import Meter
+from interlock_agent.downs import Downs, counted_downs
 from interlock_agent.enforcers.interface import Enforcer, Lane
-from interlock_agent.hardware import Hardware, Link, NoSuchNic, Priority
+from interlock_agent.hardware import Details, Hardware, Link, NoSuchNic, Priority
 from interlock_agent.lane_traffic import LaneTraffic
 from interlock_agent.port import Port
 
 _SHORTEST_SAMPLE_S = 0.02  # drivers cache counters for 10 ms, so a shorter one shows false peaks
+_NEVER_DOWN: Mapping[int, Downs] = {}
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
@@ -20,7 +22,7 @@ _Value = TypeVar("_Value")
 class Nic:
     __slots__ = (
         *("_hardware", "_sampled_at", "lane_traffic", "link", "name", "nominal_gbps", "port_gbps"),
-        *("ports", "priorities", "priority_meters", "received", "sent"),
+        *("downs", "ports", "priorities", "priority_meters", "received", "sent"),
     )
 
     def __init__(self, name: str, nominal_gbps: float, hardware: Hardware) -> None:
@@ -29,6 +31,8 @@ class Nic:
         self.ports: tuple[Port, ...] = ()
         self.link = Link(None, "")
         self.port_gbps: tuple[float | None, ...] = ()
+        self.downs: Mapping[int, Downs] = _NEVER_DOWN
+        """By a port's place in `ports`. One that has always been up needs none."""
         self.sent, self.received = Meter(), Meter()
         self.priorities: Mapping[int, Priority] = {}
         self.priority_meters: defaultdict[int, tuple[Meter, Meter]] = defaultdict(_two_meters)
@@ -56,6 +60,7 @@ class Nic:
             self.lane_traffic = LaneTraffic(lanes)
 
     def read_link(self) -> None:
+        before = self.port_gbps
         if len(self.ports) == 1:
             self.link = self._hardware.link(self.ports[0], self.nominal_gbps)
             self.port_gbps = (self.link.gbps,)
@@ -64,6 +69,21 @@ class Nic:
             links = [self._hardware.link(port, share) for port in self.ports]
             self.port_gbps = tuple(link.gbps for link in links)
             self.link = Link(_sum_rates(self.port_gbps), _joint_state(self.ports, links))
+        if self.port_gbps != before:
+            for index, gbps in enumerate(self.port_gbps):
+                if not gbps or index in self.downs:
+                    self._downs_of(index, was_up=bool(before)).see(is_up=bool(gbps))
+
+    def count_downs(self, details: Mapping[Port, Details]) -> None:
+        for index, port in enumerate(self.ports):
+            counted = counted_downs(details[port].counters) if port in details else 0
+            if counted or index in self.downs:
+                self._downs_of(index, was_up=True).count(counted)
+
+    def _downs_of(self, index: int, *, was_up: bool) -> Downs:
+        if index not in self.downs:
+            self.downs = {**self.downs, index: Downs(is_up=was_up)}
+        return self.downs[index]
 
     def read_traffic(self, enforcer: Enforcer, now: float, *, in_full: bool) -> None:
         if not self.ports or now - self._sampled_at < _SHORTEST_SAMPLE_S:

@@ -3,12 +3,13 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from interlock_agent import telemetry
 from interlock_agent.activity import BUSY_SHARE, JobState, JobWatch
+from interlock_agent.condition import Examiner
 from interlock_agent.desired import Desired, Job
 from interlock_agent.enforcers.interface import Enforcer, Lane
 from interlock_agent.hardware import Hardware, Link, Survey
@@ -16,6 +17,7 @@ from interlock_agent.holding import Holder, Results
 from interlock_agent.nic import Nic
 from interlock_agent.orders import GRACE_S, Limits, Orders
 from interlock_agent.port import Port
+from interlock_agent.watching import longest_windows
 from interlock_proto.v1 import agent_pb2 as wire
 
 JOB_SAMPLE_S = 0.05
@@ -40,13 +42,13 @@ class Status(NamedTuple):
     orders: Orders
     results: Results
     links: Mapping[str, Link]
+    downs: Mapping[str, int]
+    """Of the NICs that have had any."""
     jobs: Mapping[str, JobState]
     next_step_at: float
 
     def says_the_same_as(self, other: "Status") -> bool:
-        return self.orders is other.orders and (
-            (self.results, self.links, self.jobs) == (other.results, other.links, other.jobs)
-        )
+        return self.orders is other.orders and self[1:-1] == other[1:-1]
 
 
 class Node:
@@ -66,6 +68,7 @@ class Node:
         self._remember = remember
         self._clock = clock
         self._holder = Holder(enforcer)
+        self._examiner = Examiner(clock())
         self._orders = Orders()
         self._nics: dict[str, Nic] = {}
         self._watches: dict[str, JobWatch] = {}
@@ -73,6 +76,7 @@ class Node:
         self._limits: Limits = {}
         self._results: Results = {}
         self._links: Mapping[str, Link] = {}
+        self._downs: Mapping[str, int] = {}
         self._jobs: Mapping[str, JobState] = {}
         self._fallen_back = False
         self._sampled_at = self._links_read_at = self._all_read_at = self._stirred_at = -math.inf
@@ -85,7 +89,9 @@ class Node:
     def status(self) -> Status:
         runs_out_at = math.inf if self._fallen_back else self._orders.run_out_at
         next_step_at = min(self._next_sample_at(), runs_out_at)
-        return Status(self._orders, self._results, self._links, self._jobs, next_step_at)
+        return Status(
+            self._orders, self._results, self._links, self._downs, self._jobs, next_step_at
+        )
 
     def step(self, orders: Orders, expected: Mapping[str, float], *, woken: bool = False) -> Status:
         """Follows the orders, and samples if it is time to, or if the hardware has `woken` it.
@@ -93,6 +99,8 @@ class Node:
         `expected` has the times at which jobs have said that they will communicate.
         """
         before, self._orders = self._orders, orders
+        if orders.watches is not before.watches:
+            self.hardware.expect_counters(longest_windows(orders.watches).keys())
         if orders.desired is not before.desired:
             woken |= self._adopt(orders.desired, before.desired)
             self._enforce()
@@ -111,10 +119,18 @@ class Node:
             self._enforce()
         return self.status
 
-    def review(self, survey: Survey) -> tuple[Status, wire.Report]:
-        """The slow round: repairs what has drifted, and gives the figures for a full report."""
-        for job in survey.has_processes.keys() & self._watches.keys():
-            self._watches[job].see_processes(survey.has_processes[job])
+    def survey(self, ports: Sequence[Port]) -> tuple[Survey, float]:
+        """With its time, since it may be reviewed much later. For any thread."""
+        return self.hardware.survey(ports), self._clock()
+
+    def review(self, survey: Survey | None, at: float | None = None) -> tuple[Status, wire.Report]:
+        """The slow round: repairs what has drifted, and gives the figures for a full report.
+
+        `survey` is None if it is late.
+        """
+        processes, details = (survey.has_processes, survey.ports) if survey else ({}, {})
+        for job in processes.keys() & self._watches.keys():
+            self._watches[job].see_processes(processes[job])
         if self.hardware.needs_polling:
             for nic in self._nics.values():
                 nic.find_ports()
@@ -124,7 +140,16 @@ class Node:
         else:
             self._sample(everything=False)
         self._save()
-        return self.status, telemetry.measure(self._nics.values(), survey.ports, self.enforcer)
+        if details:
+            for nic in self._nics.values():
+                nic.count_downs(details)
+            self._total_downs()
+        if survey:
+            at = self._clock() if at is None else at
+            self._examiner.examine(self._nics, survey, self._orders.watches, at)
+        figures = telemetry.measure(self._nics.values(), details, self.enforcer)
+        figures.MergeFromString(self._examiner.report)
+        return self.status, figures
 
     def _adopt(self, desired: Desired, before: Desired) -> bool:
         """Returns whether there is anything new to watch. Most pushes only move a ceiling."""
@@ -196,9 +221,17 @@ class Node:
         if reads_links:
             self._links_read_at = now
             self._links = {name: nic.link for name, nic in self._nics.items()}
+            self._total_downs()
         for job in self._orders.desired.jobs:
             self._watches[job.id].sample(self._is_sending(job), now)
         self._jobs = {job: watch.state for job, watch in self._watches.items()}
+
+    def _total_downs(self) -> None:
+        self._downs = {
+            name: total
+            for name, nic in self._nics.items()
+            if nic.downs and (total := sum(downs.total for downs in nic.downs.values()))
+        }
 
     def _is_sending(self, job: Job) -> bool | None:
         """None unless a counter shows traffic, or each of its NICs shows none."""

@@ -4,7 +4,15 @@ import math
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 
-from interlock_agent.desired import Desired, Malformed, Setting, Version, parse
+from interlock_agent.desired import (
+    Desired,
+    Malformed,
+    Setting,
+    Version,
+    Watches,
+    parse,
+    parse_watchlist,
+)
 from interlock_agent.enforcers.interface import Limit
 from interlock_proto.v1 import agent_pb2 as wire
 
@@ -25,9 +33,11 @@ class Orders:
     latest: Version = field(default_factory=Version)
     refusal: str = ""
     """Why the latest is not followed."""
+    watches: Watches = ()
+    """From the last push that had a watchlist."""
 
     def after(self, push: wire.DesiredState, now: float) -> "Orders":
-        version, highest = Version.of(push), self.desired.version
+        version, highest, watches = Version.of(push), self.desired.version, self.watches
         if highest and version.is_below(highest):
             refusal = (
                 f"epoch {version.epoch}, sequence {version.sequence} is stale: this agent has "
@@ -35,12 +45,16 @@ class Orders:
             )
         else:
             try:
-                return Orders(parse(push), math.inf, self.pushes + 1, version)
+                if push.HasField("watchlist"):  # it will not come again, even after a NACK
+                    watches = parse_watchlist(push.watchlist.SerializeToString())
+                return Orders(parse(push), math.inf, self.pushes + 1, version, watches=watches)
             except Malformed as error:
                 refusal = f"the push is malformed: {error}"
         # A server that cannot be followed is as good as gone.
         lapsing = self.running_out(now + GRACE_S)
-        return replace(lapsing, pushes=self.pushes + 1, latest=version, refusal=refusal)
+        return replace(
+            lapsing, pushes=self.pushes + 1, latest=version, refusal=refusal, watches=watches
+        )
 
     def running_out(self, at: float) -> "Orders":
         return replace(self, run_out_at=at) if at < self.run_out_at else self

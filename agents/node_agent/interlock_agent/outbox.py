@@ -9,6 +9,7 @@ from interlock_agent.enforcers.interface import Held, Result
 from interlock_agent.hardware import Link
 from interlock_agent.holding import Results
 from interlock_agent.node import Status
+from interlock_agent.text import clipped
 from interlock_proto import terms
 from interlock_proto.v1 import agent_pb2 as wire
 
@@ -30,6 +31,7 @@ class Outbox:
         self._answered: tuple[int, Results] | None = None
         self._has_reported = False
         self._links: Mapping[str, Link] = {}
+        self._downs = status.downs
         self._jobs: Mapping[str, JobState] = {}
 
     @property
@@ -54,15 +56,22 @@ class Outbox:
     def _owes_report(self) -> bool:
         if self.figures is not None:
             return True
-        has_changed = self.status.links != self._links or self.status.jobs != self._jobs
+        status = self.status
+        has_changed = (
+            status.links != self._links or status.jobs != self._jobs or status.downs != self._downs
+        )
         return self._has_reported and (has_changed or bool(self.intents))
 
     def _report(self) -> wire.Report:
         report, links, jobs = self.figures or wire.Report(), self.status.links, self.status.jobs
-        is_full = report.full
-        if is_full or links != self._links:
-            news = [entry for entry in links.items() if is_full or entry not in self._links.items()]
-            report.MergeFromString(_link_states(tuple(news)))
+        is_full, downs = report.full, self.status.downs
+        if is_full or links != self._links or downs != self._downs:
+            news = [
+                (nic, link)
+                for nic, link in links.items()
+                if is_full or link != self._links.get(nic) or downs.get(nic) != self._downs.get(nic)
+            ]
+            report.MergeFromString(_link_states(tuple(news), tuple(downs.items())))
         for job, state in jobs.items():
             if is_full or state != self._jobs.get(job):
                 report.jobs.add(id=job, activity=state.activity, running=state.running)
@@ -71,24 +80,18 @@ class Outbox:
         if is_full:
             _shed_detail(report)
         self.figures, self.intents, self._has_reported = None, {}, True
-        self._links, self._jobs = links, jobs
+        self._links, self._downs, self._jobs = links, downs, jobs
         return report
 
 
 @functools.lru_cache(maxsize=64)
-def _link_states(links: tuple[tuple[str, Link], ...]) -> bytes:
+def _link_states(links: tuple[tuple[str, Link], ...], downs: tuple[tuple[str, int], ...]) -> bytes:
     """A report with only these. They are the same from one full report to the next."""
-    report = wire.Report()
+    report, counts = wire.Report(), dict(downs)
     for nic, link in links:
-        report.links.add(nic=nic, gbps=link.gbps, state=clipped(link.state))
+        count = min(counts.get(nic, 0), 2**32 - 1)
+        report.links.add(nic=nic, gbps=link.gbps, state=clipped(link.state), downs=count)
     return report.SerializeToString()
-
-
-def clipped(text: str, most_bytes: int = terms.MAX_TEXT_BYTES) -> str:
-    encoded = text.encode(errors="replace")
-    if len(encoded) > most_bytes:
-        encoded = encoded[: most_bytes - 3] + b"..."
-    return encoded.decode(errors="ignore")
 
 
 def first_problem(results: Results) -> str:

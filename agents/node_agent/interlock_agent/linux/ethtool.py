@@ -49,6 +49,9 @@ class Ethtool:
         # So there is far more room than any driver needs; untouched pages cost nothing.
         self._buffer = mmap.mmap(-1, 2 * _MOST_STATISTICS * _NAME_BYTES)
 
+    def for_another_thread(self) -> "Ethtool":
+        return Ethtool(self._ioctl)
+
     def count(self, interface: str) -> int:
         self._ask(interface, "IIQI", _GSSET_INFO, 0, 1 << _STATISTICS_SET, 0)
         sets, count = struct.unpack_from("QI", self._buffer, 8)
@@ -64,6 +67,11 @@ class Ethtool:
         self._ask(interface, "II", _GSTATS, 0)
         (count,) = struct.unpack_from("I", self._buffer, 4)
         return memoryview(self._buffer[8 : 8 + 8 * count]).cast("Q")
+
+    def statistics(self, interface: str) -> dict[str, int]:
+        names = self.names(interface) if self.count(interface) else []
+        values = self.values(interface) if names else ()
+        return dict(zip(names, values, strict=True)) if len(names) == len(values) else {}
 
     def _ask(self, interface: str, layout: str, *fields: int) -> None:
         struct.pack_into(layout, self._buffer, 0, *fields)

@@ -3,6 +3,7 @@
 import os
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from pathlib import Path
 
 from interlock_agent.counters import Counter
@@ -77,10 +78,10 @@ class PortFiles(ABC):
     @abstractmethod
     def traffic(self) -> Traffic: ...
 
-    def faults(self) -> dict[str, Counter]:
-        """The error and congestion counters that can be read now."""
+    def faults(self, also: Collection[str]) -> dict[str, Counter]:
+        """The error and congestion counters that can be read now, and any others in `also`."""
         readable = {}
-        for path, fresh in self._fault_files().items():
+        for path, fresh in self._fault_files(also).items():
             if (value := read_number(f"{self._folder}/{path}")) is not None:
                 counter = self._faults.setdefault(path, fresh)
                 counter.read(value)
@@ -109,7 +110,7 @@ class PortFiles(ABC):
     def _read_link(self, nominal_gbps: float) -> Link | None: ...
 
     @abstractmethod
-    def _fault_files(self) -> dict[str, Counter]:
+    def _fault_files(self, also: Collection[str]) -> dict[str, Counter]:
         """Each one's path, with a new counter of its kind."""
 
 
@@ -133,10 +134,10 @@ class RdmaPort(PortFiles):
         physical = _PHYSICAL_STATE.fullmatch(read_text(f"{self._folder}/phys_state") or "")
         return Link(0.0, f"{state[1]} ({physical[1]})" if physical else state[1])
 
-    def _fault_files(self) -> dict[str, Counter]:
+    def _fault_files(self, also: Collection[str]) -> dict[str, Counter]:
         def names(folder: str) -> list[str]:
-            found = list_names(f"{self._folder}/{folder}")
-            return [name for name in found if name.isascii() and not _NOT_A_FAULT.fullmatch(name)]
+            found = filter(str.isascii, list_names(f"{self._folder}/{folder}"))
+            return [name for name in found if name in also or not _NOT_A_FAULT.fullmatch(name)]
 
         return {
             f"counters/{name}": Counter(_PORT_COUNTER_BITS.get(name, 32), sticks=True)
@@ -168,5 +169,6 @@ class Interface(PortFiles):
             return Link(nominal_gbps, state)
         return Link(int(speed) / 1000, state) if re.fullmatch("[0-9]{1,9}", speed) else None
 
-    def _fault_files(self) -> dict[str, Counter]:
-        return {f"statistics/{name}": Counter() for name in _INTERFACE_FAULTS}
+    def _fault_files(self, also: Collection[str]) -> dict[str, Counter]:
+        named = [name for name in list_names(f"{self._folder}/statistics") if name in also]
+        return {f"statistics/{name}": Counter() for name in (*_INTERFACE_FAULTS, *named)}

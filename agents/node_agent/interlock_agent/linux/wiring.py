@@ -29,6 +29,13 @@ class Wiring:
     def interface_folder(self, interface: str) -> Path:
         return self.sysfs / "class" / "net" / interface
 
+    def cabled_interfaces(self, port: Port) -> list[str]:
+        """An Ethernet port's own, or the members of its bond."""
+        if port.infiniband or not port.netdev:
+            return []
+        members = read_text(self.interface_folder(port.netdev) / "bonding" / "slaves")
+        return [port.netdev] if members is None else sorted(members.split())
+
 
 class PortFinder:
     def __init__(self, wiring: Wiring) -> None:
