@@ -1,5 +1,6 @@
 """interlock emulate"""
 
+import asyncio
 import io
 import logging
 import re
@@ -27,6 +28,7 @@ from interlock_topology.formats import Assumptions, read_fabric
 from interlock_topology.formats.text import read_text
 
 _SHORTEST_PHASE_S, _LONGEST_PHASE_S = 0.1, 1e9
+_FIRST_REPORTS_S = 0.1  # the server counts a link's downs from its stream's first report
 _SCRIPT_HELP = "\b\nA script's lines:\n" + "\n".join(
     f"  {command} {arguments}" for command, arguments in script.COMMANDS.items()
 )
@@ -117,6 +119,7 @@ async def _run(emulator: Emulator, steps: Sequence[script.Step], is_live: bool) 
     async with emulator:
         await emulator.all_connected()
         quieten_collector()
+        await asyncio.sleep(_FIRST_REPORTS_S)
         try:
             await script.play(steps)
             if is_live:

@@ -68,6 +68,14 @@ def test_a_call_that_hangs_delays_only_the_first_condition(rig, driver, tmp_path
     assert list(eventually(rig.symptoms)) == [("gpu_throttled", "GPU 0")]
 
 
+def test_the_command_finds_the_library_by_its_name(fake_server, start_agent, tmp_path):
+    library, server = build_fake_nvml(tmp_path), fake_server(push())
+    (tmp_path / "gpus").write_text("0 40 95 345\n")
+    env = {"LD_LIBRARY_PATH": str(library.parent), "FAKE_NVML": str(tmp_path / "gpus")}
+    agent = start_agent(server.address, env=env)
+    eventually(lambda: "GPU 0: gpu_throttled: hardware thermal slowdown at 95 C" in agent.log())
+
+
 def test_without_the_library_the_binding_is_not_even_imported(rig, tmp_path, monkeypatch):
     monkeypatch.setattr(nvml, "_LIBRARY", str(tmp_path / "none.so"))
     monkeypatch.delitem(sys.modules, "pynvml", raising=False)

@@ -45,8 +45,9 @@ class Orders:
             )
         else:
             try:
-                if push.HasField("watchlist"):  # it will not come again, even after a NACK
+                if push.HasField("watchlist"):  # it may not come again, even after a NACK
                     watches = parse_watchlist(push.watchlist.SerializeToString())
+                    push = _without_watchlist(push)
                 return Orders(parse(push), math.inf, self.pushes + 1, version, watches=watches)
             except Malformed as error:
                 refusal = f"the push is malformed: {error}"
@@ -69,6 +70,14 @@ class Orders:
         if self.desired.provisional:
             return {nic: without_raises(new, in_force.get(nic, ())) for nic, new in limits.items()}
         return limits
+
+
+def _without_watchlist(push: wire.DesiredState) -> wire.DesiredState:
+    """A push is kept, and its watchlist would be most of it. Clearing a field frees nothing."""
+    copy = wire.DesiredState()
+    copy.CopyFrom(push)
+    copy.ClearField("watchlist")
+    return wire.DesiredState.FromString(copy.SerializeToString())
 
 
 def without_raises(new: tuple[Limit, ...], old: tuple[Limit, ...]) -> tuple[Limit, ...]:
