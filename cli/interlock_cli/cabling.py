@@ -9,7 +9,7 @@ import click
 
 from interlock import Client, Findings
 from interlock.api import FabricPreview
-from interlock_cli.fabric import _read, _write, fabric, warn
+from interlock_cli.fabric_files import read_summarised, warn, write_fabric
 from interlock_cli.local import with_assumptions
 from interlock_cli.output import moment, plain, print_fields, print_json, print_table, refusing
 from interlock_cli.remote import remote
@@ -24,10 +24,8 @@ from interlock_topology.formats import Assumptions, native, read_fabric
 from interlock_topology.names import counted, some
 from interlock_topology.topology import Topology
 
-__all__ = ["fabric"]
 
-
-@fabric.command()
+@click.command()
 @click.argument("files", nargs=-1, type=click.Path(path_type=Path), metavar="[[INTENDED] OBSERVED]")
 @click.option("--check", is_flag=True, help="Exit with 1 if there is any finding.")
 @click.option(
@@ -64,13 +62,13 @@ def diff(
         else:
             answer = client.findings()
         if amend and intended:
-            _write(amended(intended, seen_cables(answer), scan), None, amend)
+            write_fabric(amended(intended, seen_cables(answer), scan), None, amend)
     print_findings(answer, as_json)
     if check and answer.items:
         raise click.exceptions.Exit(1)
 
 
-@fabric.command()
+@click.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
 @click.option("--confirm", is_flag=True, help="Even if it loses over half of the fabric.")
@@ -79,7 +77,7 @@ def diff(
 @with_assumptions
 def apply(client: Client, file: Path, as_json: bool, assumptions: Assumptions, **how: bool) -> None:
     """Replace a running server's fabric with FILE. Jobs, link rates and holds are kept."""
-    read, summary = _read(file, assumptions)
+    read, summary = read_summarised(file, assumptions)
     applied = client.replace_fabric(packed(read), **how)
     warn(summary["warnings"])
     size = f"{counted(applied.hosts, 'host')} and {applied.gpus:,} GPUs"

@@ -1,48 +1,29 @@
 """interlock fabric"""
 
 import dataclasses
-import gzip
-import os
-import shutil
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from interlock_cli import cabling
+from interlock_cli.fabric_files import WRITERS, read_summarised, warn, write_fabric
 from interlock_cli.local import hardware_options, with_assumptions
 from interlock_cli.options import several
-from interlock_cli.output import json_option, plain, print_fields, print_json, refusing
+from interlock_cli.output import json_option, print_fields, print_json, refusing
 from interlock_topology import generate as clos
 from interlock_topology.errors import InputError
-from interlock_topology.fabric import Fabric
 from interlock_topology.formats import (
     Assumptions,
-    native,
-    node_labels,
-    read_fabric,
-    slurm,
-    slurm_yaml,
 )
 from interlock_topology.names import counted
-from interlock_topology.summary import DEFAULTS_WARNING, summarise
-from interlock_topology.topology import Topology
-
-_WRITERS: dict[str, Callable[[Fabric], str]] = {
-    "json": native.write_json,
-    "yaml": native.write_yaml,
-    "slurm": lambda fabric: slurm.write_tree(Topology(fabric)),
-    "slurm-block": lambda fabric: slurm.write_blocks(Topology(fabric)),
-    "slurm-yaml": lambda fabric: slurm_yaml.write(Topology(fabric)),
-    "node-labels": lambda fabric: node_labels.write(Topology(fabric)),
-}
-_FORMAT_BY_SUFFIX = {".yaml": "yaml", ".yml": "yaml", ".conf": "slurm"}
+from interlock_topology.summary import DEFAULTS_WARNING
 
 _file_argument = click.argument("file", type=click.Path(path_type=Path))
 _output_options = several(
     click.option(
         "--to",
-        type=click.Choice(list(_WRITERS), case_sensitive=False),
+        type=click.Choice(list(WRITERS), case_sensitive=False),
         help="By default from the output's name (.yaml, .conf), or else json.",
     ),
     click.option(
@@ -56,7 +37,7 @@ _output_options = several(
 
 @click.group()
 def fabric() -> None:
-    """Read, convert, generate and apply fabric files.
+    """Read, convert, generate, compare and apply fabric files.
 
     A file is Interlock's own JSON or YAML, the output of ibnetdiscover, iblinkinfo or
     `kubectl get nodes -o json`, Slurm's topology.conf or topology.yaml, or a CSV of one host a
@@ -70,7 +51,7 @@ def fabric() -> None:
 @with_assumptions
 def show(file: Path, as_json: bool, assumptions: Assumptions) -> None:
     """Say what is in FILE, what had to be assumed, and what is odd."""
-    _, summary = _read(file, assumptions)
+    _, summary = read_summarised(file, assumptions)
     if as_json:
         return print_json(summary)
     service = summary["service_hosts"]
@@ -101,8 +82,8 @@ def show(file: Path, as_json: bool, assumptions: Assumptions) -> None:
 @with_assumptions
 def convert(file: Path, to: str | None, output: Path | None, assumptions: Assumptions) -> None:
     """Write FILE as Interlock's own file, as one of Slurm's, or as Kubernetes node labels."""
-    read, summary = _read(file, assumptions)
-    _write(read, to, output)
+    read, summary = read_summarised(file, assumptions)
+    write_fabric(read, to, output)
     warn(summary["warnings"])
 
 
@@ -145,45 +126,8 @@ def generate(
     base = clos.PRESETS[preset] if preset else clos.Clos(given["shape"])
     with refusing(InputError):
         made = clos.generate(dataclasses.replace(base, rail_optimised=not top_of_rack, **given))
-    _write(made, to, output)
+    write_fabric(made, to, output)
 
 
-def warn(warnings: list[str]) -> None:
-    for warning in warnings:
-        click.echo(f"Warning: {plain(warning)}", err=True)
-
-
-def _read(file: Path, assumptions: Assumptions) -> tuple[Fabric, dict[str, Any]]:
-    with refusing(InputError):
-        reading = read_fabric(file, assumptions)
-    return reading.fabric, summarise(reading, Topology(reading.fabric))
-
-
-def _write(fabric: Fabric, to: str | None, output: Path | None) -> None:
-    name = output.name.lower() if output else ""
-    suffix = Path(name.removesuffix(".gz")).suffix
-    with refusing(InputError):
-        data = _WRITERS[to or _FORMAT_BY_SUFFIX.get(suffix, "json")](fabric).encode()
-    if output is None or name == "-":
-        click.echo(data, nl=False)
-        return
-    try:
-        _replace_file(output, gzip.compress(data, 6) if name.endswith(".gz") else data)
-    except OSError as error:
-        raise click.ClickException(plain(f"cannot write {output}: {error.strerror}")) from None
-
-
-def _replace_file(path: Path, data: bytes) -> None:
-    """Slurm may read the file at any moment, so it is never there half written."""
-    if path.exists() and not path.is_file():
-        path.write_bytes(data)
-        return
-    path = path.resolve()
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_bytes(data)
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+fabric.add_command(cabling.diff)
+fabric.add_command(cabling.apply)

@@ -15,7 +15,7 @@ _COMMANDS = {  # name: (module, one line of help)
     "cluster": ("cluster", "Show the replicas and gateways, or hand leadership over."),
     "enrol": ("enrol", "Get a host the identity that its agent needs."),
     "emulate": ("emulate", "Run an emulated agent for every host of a fabric."),
-    "fabric": ("cabling", "Read, convert, generate, compare and apply fabric files."),
+    "fabric": ("fabric", "Read, convert, generate, compare and apply fabric files."),
     "discover": ("discover", "Scan the real fabric again and again, and tell the server."),
     "job": ("job", "Submit, list, show and release jobs."),
     "tenant": ("accounts", "Set and list tenants."),

@@ -85,12 +85,15 @@ def test_an_agents_word_reaches_the_rules_and_the_cabling_check(start, connect, 
     eventually(lambda: holds() == ["health:pcie_downgrade"])
     assert "n1: x8  of x16" in run("health show")
     eventually(lambda: "a1:n0 is cabled to leaf-b:swp1" in run("fabric diff"))
+    agent.call.cancel()
+    agent = Stream(connect(server.grpc), "a1")
+    agent.desired()
     agent.report(full=True, links=[{"nic": "n0", "gbps": 50, "downs": 12}], condition={})
     eventually(lambda: holds() == ["health:flapping"])
     eventually(lambda: json.loads(run("fabric diff --json"))["counts"] == {"slow": 1})
 
     run("health set silent_agent --after 0.1")
-    agent.call.cancel()
+    Stream(connect(server.grpc), "a1").desired()  # one that hangs before its first report
     eventually(lambda: holds() == ["health:flapping", "health:silent_agent"])
     assert 'interlock_faults{rule="flapping"} 2.0' in server.http.get("/metrics").text
 

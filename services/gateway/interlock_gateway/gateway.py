@@ -161,6 +161,9 @@ class Gateway:
         tasks = [asyncio.create_task(stream.end_after(w)) for w in (listen, stream.write_forever)]
         try:
             await stream.ended
+        except Ended:
+            await stream.finish_writing()
+            raise
         finally:
             del self.streams[number]
             self._unsent.pop(number, None)

@@ -15,6 +15,7 @@ from interlock_proto.v1 import agent_pb2 as wire
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
+_LAST_WRITE_S = 0.2
 _QUIET_S = terms.FULL_REPORT_EVERY_S + 1
 _HEARTBEAT = wire.ConnectResponse(heartbeat=wire.Heartbeat()).SerializeToString()
 
@@ -66,6 +67,12 @@ class Stream:
         if self.inbox.last_full is data and now > self._written_at + _QUIET_S:
             self._due.set()
         return body
+
+    async def finish_writing(self) -> None:
+        """gRPC refuses a status while a first write, which carries the headers, is under way."""
+        deadline = time.monotonic() + _LAST_WRITE_S
+        while self._written_by < math.inf and time.monotonic() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(_LAST_WRITE_S / 20)
 
     async def write_forever(self) -> None:
         while await self._due.wait():

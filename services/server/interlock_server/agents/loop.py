@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import sys
 import time
 from collections import deque
 from collections.abc import Callable
@@ -75,13 +76,12 @@ class Loop:
     def admit(self, agent: Agent) -> None:
         self.roster.agents[agent.host] = agent
         agent.attachment.hosts[agent.stream] = agent.host
-        self.watchdog.monitor.silence.connect(agent.host)
         self.push(agent)
 
     def dismiss(self, agent: Agent, why: Ended | None) -> None:
         del self.roster.agents[agent.host], agent.attachment.hosts[agent.stream]
         self.governor.lose(agent.host)
-        self.watchdog.monitor.silence.disconnect(agent.host, self._leader.now())
+        self.watchdog.lose(agent)
         if why:
             agent.attachment.end(agent.stream, why)
 
@@ -109,14 +109,12 @@ class Loop:
     def hear_report(self, agent: Agent, report: wire.Report) -> None:
         governor, host, now = self.governor, agent.host, self._leader.now()
         known = dict(agent.plan.nics)
+        self.watchdog.hear(agent, report)
         for link in report.links:
             if link.nic in known:
                 gbps = link.gbps if link.HasField("gbps") else None
-                if flaps := agent.hear_link(link.nic, gbps, link.state, link.downs):
-                    self.watchdog.hear_flaps(host, link.nic, flaps)
+                agent.links[sys.intern(link.nic)] = gbps, sys.intern(link.state)
                 self._observe(host, link.nic, gbps)
-        if report.HasField("condition"):
-            self.watchdog.hear_condition(host, report.condition)
         for job in report.jobs:
             if governor.runs_on(job.id, host):
                 governor.activity.report(job.id, host, _BUSY.get(job.activity), job.running)
@@ -189,7 +187,7 @@ class Loop:
                 self.dismiss(agent, Ended(StatusCode.NOT_FOUND, topology.no_gpu_host(agent.host)))
                 continue
             # Its NICs may have other links now, and a gateway passes on only what changes.
-            for nic, (gbps, *_) in agent.links.items():
+            for nic, (gbps, _) in agent.links.items():
                 self._observe(agent.host, nic, gbps)
 
     def _follow_new_rules(self) -> None:

@@ -1,7 +1,6 @@
 """Each connected agent: what it was last sent, and what it has said since."""
 
 import math
-import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -53,8 +52,7 @@ class Agent:
     pushed: int = 0
     """The sequence of the last push."""
     answer: wire.Answer = field(default_factory=wire.Answer)
-    links: dict[str, tuple[float | None, str, int]] = field(default_factory=dict)
-    """Each NIC's rate and state, and how often it has gone down."""
+    links: dict[str, tuple[float | None, str]] = field(default_factory=dict)  # rate and state
 
     @classmethod
     def opened(cls, attachment: Attachment, stream: int, opening: Opening, now: float) -> "Agent":
@@ -64,13 +62,6 @@ class Agent:
             *(register.agent_version, register.enforcer, now - max(0.0, opening.age_s)),
             *(proof.key_digest, proof.token_digest, proof.expires_at),
         )
-
-    def hear_link(self, nic: str, gbps: float | None, state: str, downs: int) -> int:
-        """Returns how many flaps are news. An agent of an earlier release does not count them."""
-        was_gbps, _, counted = self.links.get(nic, (None, "", downs))
-        downs = max(downs, counted + (bool(was_gbps) and gbps == 0))
-        self.links[sys.intern(nic)] = gbps, sys.intern(state), downs
-        return downs - counted
 
     def enforcement(self, job: JobOnHost) -> Enforcement:
         if self.plan.shares_lane_with_another_tenant(job):

@@ -10,6 +10,7 @@ from interlock_control.commands import RecordFindings, Refusal, ReportHealth
 from interlock_control.loop.governor import Governor
 from interlock_control.records import Records
 from interlock_proto.v1 import agent_pb2 as wire
+from interlock_server.agents.roster import Agent
 from interlock_server.leader import Leader, Status, Unavailable
 from interlock_server.slices import Slices
 from interlock_topology.cabling.findings import Finding, Source
@@ -33,8 +34,26 @@ class Watchdog:
         self._scanned_down = _down(link_rates.scanned(records))
         self._conditions: dict[str, bytes] = {}  # of hosts with neighbours; parsed, they are large
         self._to_compare: set[str] = set()
+        self._heard: set[str] = set()
+        self._downs: dict[tuple[str, str], int] = {}  # by host and NIC
 
-    def hear_condition(self, host: str, condition: wire.Condition) -> None:
+    def hear(self, agent: Agent, report: wire.Report) -> None:
+        """Before `agent.links` has it. Only a report counts as life: a hung agent registers."""
+        host, silence = agent.host, self.monitor.silence
+        if host not in silence.connected:
+            silence.connect(host)
+        known = dict(agent.plan.nics)
+        for link in (link for link in report.links if link.nic in known):
+            self._hear_link(agent, link, is_first=host not in self._heard)
+        self._heard.add(host)
+        if report.HasField("condition"):
+            self._hear_condition(host, report.condition)
+
+    def lose(self, agent: Agent) -> None:
+        if agent.host in self.monitor.silence.connected:
+            self.monitor.silence.disconnect(agent.host, self._leader.now())
+
+    def _hear_condition(self, host: str, condition: wire.Condition) -> None:
         symptoms = condition.symptoms
         self.monitor.evidence.see_symptoms(
             host, (Symptom(s.name, _printable(s.device), _printable(s.evidence)) for s in symptoms)
@@ -45,11 +64,18 @@ class Watchdog:
         if had_neighbours or condition.neighbours:
             self._to_compare.add(host)
 
-    def hear_flaps(self, host: str, nic: str, flaps: int) -> None:
-        """An agent cannot tell a bond's links apart."""
+    def _hear_link(self, agent: Agent, link: wire.LinkState, is_first: bool) -> None:
+        """An agent's count runs on across its streams, and starts again with its process."""
+        key, was_gbps = (agent.host, link.nic), agent.links.get(link.nic, (None,))[0]
+        before = self._downs.pop(key, 0)
+        if link.downs:
+            self._downs[key] = link.downs
+            flaps = 0 if is_first else link.downs - (before if link.downs >= before else 0)
+        else:  # an agent of an earlier release does not count
+            flaps = bool(was_gbps) and link.HasField("gbps") and link.gbps == 0
         topology = self._governor.topology
-        for link in topology.nic_links(host, nic):
-            link_id = topology.fabric.links.ids[link]
+        for one in topology.nic_links(*key) if flaps else ():  # it cannot tell a bond's apart
+            link_id = topology.fabric.links.ids[one]
             self.monitor.evidence.see_flaps(link_id, flaps, self._leader.now())
 
     async def run(self) -> None:

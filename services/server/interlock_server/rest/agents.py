@@ -33,7 +33,7 @@ async def get_agent(caller: Reader, name: str) -> api.Agent:
     telemetry = {nic.nic: nic for nic in wire.ConnectRequest.FromString(last.message).report.nics}
     nics = []
     for nic, nominal_gbps in agent.plan.nics:
-        gbps, state, _ = agent.links.get(nic, (None, "not reported", 0))
+        gbps, state = agent.links.get(nic, (None, "not reported"))
         link: dict[str, Any] = {
             "nic": nic,
             "nominal_gbps": nominal_gbps,

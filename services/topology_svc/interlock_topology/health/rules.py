@@ -63,7 +63,9 @@ DEFAULT_RULES: Mapping[str, Rule] = {
     FLAPPING: Rule(Action.REPLACE, more_than=2, half_life_s=12 * _HOUR, clear_below=1.5),
     LINK_DOWN: Rule(Action.REPLACE, after_s=4 * _MINUTE, clear_after_s=10 * _MINUTE),
     "symbol_errors": _rise(Action.REPLACE, "symbol_error", 120, _HOUR),
-    "crc_errors": _rise(Action.REPLACE, "port_rcv_errors rx_crc_errors_phy", 600, _MINUTE),
+    "crc_errors": _rise(
+        Action.REPLACE, "port_rcv_errors rx_crc_errors_phy rx_crc_errors", 600, _MINUTE
+    ),
     "icrc_errors": _rise(Action.HOLD, "rx_icrc_encapsulated", 0, _HOUR),
     "link_integrity": _rise(
         Action.REPLACE, "local_link_integrity_errors excessive_buffer_overrun_errors", 0, _HOUR

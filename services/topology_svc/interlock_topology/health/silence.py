@@ -23,7 +23,7 @@ class Silence:
 
     def disconnect(self, host: str, now: float) -> None:
         self.connected.discard(host)
-        self.since[host] = now
+        self.since.setdefault(host, now)
 
     def expect(self, host: str, now: float) -> None:
         if host not in self.connected:
