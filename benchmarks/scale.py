@@ -49,11 +49,12 @@ def campus(hosts):
     return generate(Clos(shape, CAMPUS.oversubscription))
 
 
-def share_gently(pids):
-    """Otherwise each message would make one of them take the core from another."""
+def share_gently(pids, niceness):
+    """They would have machines of their own, and take no core from the leader or each other."""
     for pid in pids:
         for thread in os.listdir(f"/proc/{pid}/task"):
             os.sched_setscheduler(int(thread), os.SCHED_BATCH, os.sched_param(0))
+            os.setpriority(os.PRIO_PROCESS, int(thread), max(niceness, os.nice(0)))
 
 
 def resident_mb(pid):
@@ -294,7 +295,7 @@ def measure(run, minutes, churn):
 @click.option("--hosts", type=click.Choice([2048, 4096, 8192, 16384]), default=16384)
 @click.option("--gateways", type=click.IntRange(2), default=6)
 @click.option("--emulators", type=click.IntRange(1), default=2, help="Processes.")
-@click.option("--nice", type=click.IntRange(0, 19), default=0, help="Of the emulators.")
+@click.option("--nice", type=click.IntRange(0, 19), default=10, help="Of emulators and gateways.")
 @click.option("--tls/--no-tls", default=True, help="Tokens, and mutual TLS with enrolled hosts.")
 @click.option("--lean/--no-lean", default=True, help="As `interlock emulate --lean`.")
 @click.option("--phases", "cycle", type=phases, default="290,10", help="Each job's, in seconds.")
@@ -310,8 +311,7 @@ def main(minutes, hosts, gateways, emulators, nice, tls, lean, cycle, churn, log
         try:
             with ExitStack() as stack:
                 run = Run(stack, folder, fabric, gateways, emulators, tls, cycle, dial)
-                run.parts.be_nice(nice)
-                share_gently(run.kinds["Gateways"] + run.kinds["Emulators"])
+                share_gently(run.kinds["Gateways"] + run.kinds["Emulators"], nice)
                 measure(run, minutes, churn)
             with ExitStack() as stack:
                 baseline(stack, folder, fabric, tls, dial)

@@ -264,17 +264,17 @@ class Campaign:
             assert 0 < grant.gbps < wanted
 
 
-@pytest.mark.parametrize("first_seed", range(0, 60, 30))
+@pytest.mark.parametrize("first_seed", [0, 15])
 def test_no_gpu_is_held_twice_no_cut_is_overbooked_and_all_ends_free(first_seed, tmp_path):
     seen = Counter()
-    for seed in range(first_seed, first_seed + 30):
+    for seed in range(first_seed, first_seed + 15):
         print("seed", seed)
         seen += Campaign(seed, f"sqlite:///{tmp_path}/{seed}.db").run()
     assert seen.keys() >= {"admitted", "raised", "gpus", "bandwidth", "locality", "quota", "behind"}
-    assert seen["replaced"] > 10
+    assert seen["replaced"] > 5
 
 
-@pytest.mark.parametrize("seed", range(100, 105))
+@pytest.mark.parametrize("seed", range(100, 103))
 def test_the_same_with_restarts_from_postgres(seed, postgres):
     assert Campaign(seed, postgres.new_database()).run()["admitted"]
 

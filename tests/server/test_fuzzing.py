@@ -26,6 +26,7 @@ gpus = { values = [1, 8, 16, 32] }
 "path.owner" = { dictionary = "names", probability = 0.7 }
 "path.job_id" = { dictionary = "jobs", probability = 0.7 }
 "path.link_id" = { dictionary = "links", probability = 0.7 }
+"body.host" = { dictionary = "hosts", probability = 0.7 }
 "body.domain" = { dictionary = "switches", probability = 0.7 }
 "body.switches[*]" = { dictionary = "switches", probability = 0.9 }
 "body.links[*]" = { dictionary = "links", probability = 0.9 }
@@ -52,6 +53,7 @@ def test_no_request_makes_the_server_fail(serve, tmp_path):
         *("--suppress-health-check", "all", "--request-timeout", "60", "--no-color"),
         *("--exclude-operation-id", "stream_events"),  # it never ends
         *("--exclude-operation-id", "replace_fabric"),  # it starts a process for each request
+        *("--exclude-operation-id", "send_scan"),  # and so does this
         *("--exclude-operation-id", "revoke_token"),  # it would find its own, and test no more
     ]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

@@ -1,11 +1,10 @@
-"""A real Postgres in a temporary folder. Run as a script, it says whether one is installed."""
+"""A real Postgres in a temporary folder."""
 
 import os
 import pwd
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import ExitStack, suppress
@@ -117,7 +116,3 @@ class Postgres:
         return subprocess.run(
             [*self._as_user, *command], check=check, cwd=self._folder, stdout=subprocess.DEVNULL
         )
-
-
-if __name__ == "__main__":
-    sys.exit(find_binaries() is None)

@@ -44,11 +44,6 @@ class Parts:
     def count(self, question):
         return sum(self.ask(question), Counter())
 
-    def be_nice(self, niceness):
-        """Real agents would take no time from the servers. Threads that start later inherit it."""
-        for process in self.processes:
-            os.setpriority(os.PRIO_PROCESS, process.pid, max(niceness, os.nice(0)))
-
     def stop(self):
         for process in self.processes:
             process.kill()
