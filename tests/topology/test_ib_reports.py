@@ -30,7 +30,8 @@ def rates(source, **assumptions):
 @pytest.mark.parametrize("source", [PORTS, HEADED, LINES], ids=range(3))
 def test_every_form_gives_the_dump_s_fabric(source):
     pasted = f"[root@ufm ~]# scan\nibwarn: [7] _do_madrpc: recv failed\n{source}[root@ufm ~]# "
-    for reading in read(source), read(pasted), read(re.sub(" +", "\t", source, count=3)):
+    coloured = source.replace("gpu01", "\x1b[01;31m\x1b[Kgpu01\x1b[m")
+    for reading in map(read, (source, pasted, coloured, re.sub(" +", "\t", source, count=3))):
         assert cabling(reading.fabric) == cabling(read(DUMP).fabric)
         assert (reading.cabled, reading.guids, reading.warnings) == (True, read(DUMP).guids, ())
 
@@ -82,6 +83,7 @@ def without_last_line(source):
         (DUMP[:-3], "the port line ends early"),
         (HEADED.partition("\n")[2], "line 1: this port is below no Switch or CA heading"),
         (OLD + '6 8[  ] ==( 4X 5.0 Gbps Active/LinkUp)==> 9 24[  ] "top" ( )', "'top' has no line"),
+        (DUMP.replace("spine1", "9" * 5000), "the description is far too long"),
         (PORTS + PORTS, "line 33: this port is already on line 1"),
         (HEADED + HEADED, "this port is already on line 2"),
         (PORTS.replace("'gpu01 ", "'gpu09 ", 1), "line 27 gives 0x0000000001000001 to another"),

@@ -65,7 +65,7 @@ def test_each_scheme_is_found_and_a_domain_is_its_whole_path(keys, scheme):
         f"[ops@login ~]$ kubectl get nodes -o json\n{JSON}\n[ops@login ~]$ \n",
         f"Our nodes\n\n$ kubectl get nodes -o yaml\n{YAML}",
         show_labels(NODES),
-        show_labels(NODES).partition("\n")[2].rstrip(),
+        show_labels(NODES).partition("\n")[2].replace("Ready", "Unknown").rstrip(),
         JSON.encode("utf-16"),
     ],
     ids=range(10),
@@ -82,6 +82,12 @@ def test_the_scheme_that_most_nodes_have_wins_and_topograph_wins_a_tie():
     both = nodes([*TOPOGRAPH[:2], *GKE], ["a b c d", "a b e d"])
     assert read(listed(both)).found["labels"] == "topograph"
     assert read(listed([*both, node("x", {GKE[0]: "c", GKE[1]: "d"})])).found["labels"] == "gke"
+
+
+def test_labels_that_differ_only_in_case_stay_apart_with_a_warning():
+    reading = read(listed(nodes(TOPOGRAPH, ["r1 top", "R1 top"])))
+    assert domains(reading) == [2, 1]
+    assert reading.warnings == ("labels that look alike are different switches: 'r1' and 'R1'",)
 
 
 def test_tiers_names_any_keys():

@@ -25,7 +25,7 @@ __all__ = ["Assumptions", "Reading", "parse_fabric", "read_fabric"]
 _Reader = Callable[[str, Assumptions], Reading]
 
 _HEAD = 2**16  # nearly always enough to tell by
-_JSON = re.compile(r'\A\s*+(?:\{|//.*\s*+\{|\[\s*+[\[\]{"0-9])')
+_JSON = re.compile(r'\A\s*+(?:\{|//.*+\s*+\{|\[\s*+[\[\]{"0-9])')
 _DOCUMENT_START = re.compile(
     r"""^[ \t]*+(?:[{#%]|\[[ \t]*+(?:\{|$)|---|-\s|["']?\w++["']?:(?:\s|$))""", re.MULTILINE
 )
@@ -78,6 +78,7 @@ def _key(names: str, value: str) -> str:
 
 
 _NODE_COLUMNS = r"NAME[ \t]++STATUS[ \t]++ROLES[ \t]++AGE[ \t]++VERSION"
+_NODE_ROW = r"\S++[ \t]++(?:Ready|NotReady|Unknown)\b.*kubernetes\.io/hostname="
 _SIGNS: tuple[tuple[re.Pattern[str], _Reader], ...] = (
     (_JSON, _read_json),
     (_line(_key("apiVersion|kind", r"""["']?(?:v1|Node|List|NodeList)\b""")), _read_pasted),
@@ -89,7 +90,7 @@ _SIGNS: tuple[tuple[re.Pattern[str], _Reader], ...] = (
     (_line(_key("switches|links|hosts", r"$|[\[#&]")), _read_yaml),
     (_line(_key("instances|tasks|blocks", r"$|\[")), _read_pasted),
     (
-        _line(_NODE_COLUMNS + r".*LABELS|\S++[ \t]++(?:Not)?Ready\b.*kubernetes\.io/hostname="),
+        _line(rf"{_NODE_COLUMNS}.*LABELS|{_NODE_ROW}"),
         kubernetes.read_table,
     ),
     (

@@ -1,6 +1,7 @@
 """Reports of one line a port. They list each cable from both ends, which shows if one is whole."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -10,6 +11,8 @@ from interlock_topology.formats.ib_dump import Cable, Dump, Node, Port, rated
 from interlock_topology.names import quoted
 
 _Parsed = TypeVar("_Parsed")
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*+[mK]")  # as grep and terminal logs leave it
 
 
 class End(NamedTuple):
@@ -37,7 +40,7 @@ def unreadable(line: str) -> InputError:
 
 def parse_lines(text: str, parse: Callable[[str, int], _Parsed | None]) -> list[_Parsed]:
     parsed = []
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(_COLOUR.sub("", text).split("\n"), 1):
         try:
             if port := parse(line.strip(), number):
                 parsed.append(port)

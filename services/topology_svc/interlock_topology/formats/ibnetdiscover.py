@@ -11,6 +11,7 @@ from interlock_topology.formats.ib_tiers import infer_tiers
 from interlock_topology.formats.reading import Assumptions, Notes, Reading
 from interlock_topology.names import UniqueNames, counted, natural_key, some
 
+_LONGEST_DESCRIPTION = 1_024  # InfiniBand allows 64, and a node name map somewhat more
 _AGGREGATION = re.compile(r"aggregation node", re.IGNORECASE)
 _NO_HOST_NAME = re.compile(
     r"^(?:$|localhost\b|\(none\)|MT\d+\s|(?:HCA-|mlx\d_|hfi1_)\d+$)"
@@ -29,6 +30,9 @@ class _Adapter:
 
 def read(dump: Dump, assumptions: Assumptions, format_name: str) -> Reading:
     notes = Notes(assumptions, warnings=list(dump.warnings))
+    for node_id, node in dump.nodes.items():
+        if len(node_id) + len(node.description) > _LONGEST_DESCRIPTION:
+            raise InputError(f"line {node.line}: the description is far too long to be a node's")
     adapters = _adapters(dump)
     switch_ids = {node_id for node_id, node in dump.nodes.items() if node.kind == "switch"}
     nics = _name_nics(dump, adapters, switch_ids, notes)
@@ -161,7 +165,7 @@ def _gpu_hosts(
 
 def _hosts(nics: dict[Port, tuple[str, str]], likely: set[str], notes: Notes) -> list[Host]:
     """Those with GPUs first."""
-    names = dict.fromkeys(name for name, _ in nics.values())
+    names = sorted(dict.fromkeys(name for name, _ in nics.values()), key=lambda n: n not in likely)
     hosts = (notes.host(name, None if name in likely else 0) for name in names)
     typed = (host if host.gpus else replace(host, gpu_type=None) for host in hosts)
     return sorted(typed, key=lambda host: not host.gpus)

@@ -3,7 +3,8 @@
 import difflib
 import json
 import re
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from interlock_topology.errors import InputError
@@ -57,6 +58,8 @@ def read(nodes: Sequence[Node], notes: Notes, format_name: str) -> Reading:
 
     with_gpus = [node for node, entry in zip(nodes, hosts, strict=True) if entry.host.gpus]
     paths = _paths(with_gpus, scheme, keys, notes)
+    if alike := list(_lookalikes(with_gpus, keys)):
+        notes.warnings.append(f"labels that look alike are different switches: {some(alike)}")
     linked = [entry for entry in hosts if entry.host.name in paths]
     switches = switches_on_paths(linked, [paths[entry.host.name] for entry in linked])
     found = {"nodes": len(nodes), "labels": scheme.name, "switches": len(switches)}
@@ -122,7 +125,7 @@ def _choose_tiers(nodes: Sequence[Node], notes: Notes) -> tuple[Scheme, list[str
 def _paths(
     nodes: Sequence[Node], scheme: Scheme, keys: Sequence[str], notes: Notes
 ) -> dict[str, tuple[str, ...]]:
-    """From the top. A switch that is not named is shared with nothing that it might not have."""
+    """Each node's switches from the top. Where one is not named, what is below has its own."""
     paths, zones = {}, {}
     unlabelled, partial = [], []
     for node in nodes:
@@ -157,6 +160,16 @@ def _paths(
         notes.assumed.append(Assumed("one root switch joins each availability zone"))
         return {name: (zones[name], *path) for name, path in paths.items()}
     return paths
+
+
+def _lookalikes(nodes: Sequence[Node], keys: Sequence[str]) -> Iterator[str]:
+    """Kubernetes tells `Rack1` from `rack1`, but whoever typed them may not have."""
+    for key in keys:
+        first: dict[str, str] = {}
+        for value in dict.fromkeys(filter(None, (value_of(node.labels, key) for node in nodes))):
+            folded = unicodedata.normalize("NFKC", value).casefold().strip(" .")
+            if first.setdefault(folded, value) != value:
+                yield f"{quoted(first[folded])} and {quoted(value)}"
 
 
 def write(topology: Topology) -> str:
