@@ -12,13 +12,14 @@ from grpc import StatusCode
 
 from interlock_control.commands import Observe
 from interlock_control.events import Event
-from interlock_control.loop.governor import Governor
+from interlock_control.loop.governor import Governor, Moves
 from interlock_gateway.endings import Ended
 from interlock_gateway.tasks import until_one_ends
 from interlock_proto.v1 import agent_pb2 as wire
 from interlock_server.agents import desired
 from interlock_server.agents.backlog import Backlog
 from interlock_server.agents.roster import Agent, Roster
+from interlock_server.agents.watchdog import Watchdog, watchlist
 from interlock_server.leader import TICK_S, Leader, Unavailable
 from interlock_server.slices import Slices
 
@@ -33,6 +34,7 @@ _BUSY = {wire.ACTIVITY_BUSY: True, wire.ACTIVITY_IDLE: False}
 
 class Loop:
     governor: Governor
+    watchdog: Watchdog
 
     def __init__(self, leader: Leader) -> None:
         self.roster = Roster()
@@ -51,12 +53,16 @@ class Loop:
         """Once the leader has its state."""
         leader = self._leader
         self.governor = Governor(leader.view.records, leader.view.claims, leader.now())
+        self.watchdog = Watchdog(leader, self.governor)
+        self._watchlist = watchlist(self.governor.site.rules)
         leader.is_running = self.governor.activity.is_running
         leader.on_change = self._committed
 
     async def run(self) -> None:
         """Until it is cancelled."""
-        await until_one_ends(self._tick_forever(), self._push_forever(), self._save_forever())
+        await until_one_ends(
+            self._tick_forever(), self._push_forever(), self._save_forever(), self.watchdog.run()
+        )
 
     async def flush(self) -> None:
         """Returns once it has stored all that it has, and so behind every earlier command."""
@@ -75,6 +81,7 @@ class Loop:
     def dismiss(self, agent: Agent, why: Ended | None) -> None:
         del self.roster.agents[agent.host], agent.attachment.hosts[agent.stream]
         self.governor.lose(agent.host)
+        self.watchdog.lose(agent)
         if why:
             agent.attachment.end(agent.stream, why)
 
@@ -82,6 +89,8 @@ class Loop:
         governor, store = self.governor, self._leader.store
         agent.plan, agent.pushed = governor.plan(agent.host), next(self._pushes)
         own = wire.DesiredState(provisional=governor.provisional, certificate=agent.certificate)
+        if agent.watchlist_after is not None:
+            own.watchlist.CopyFrom(self._watchlist)
         version = own.version
         version.cluster_id, version.epoch = store.cluster_id, store.epoch
         version.sequence = agent.pushed
@@ -89,14 +98,18 @@ class Loop:
 
     def hear_answer(self, agent: Agent, answer: wire.Answer) -> None:
         version = answer.version
-        if version.epoch == self._leader.store.epoch and version.sequence > agent.certificate_after:
-            agent.certificate = ""
+        if version.epoch == self._leader.store.epoch:
+            if version.sequence > agent.certificate_after:
+                agent.certificate = ""
+            if answer.in_use == version and version.sequence > (agent.watchlist_after or 0):
+                agent.watchlist_after = None
         for event in self.roster.answered(agent, answer, self._leader.now()):
             self._log(event)
 
     def hear_report(self, agent: Agent, report: wire.Report) -> None:
         governor, host, now = self.governor, agent.host, self._leader.now()
         known = dict(agent.plan.nics)
+        self.watchdog.hear(agent, report)
         for link in report.links:
             if link.nic in known:
                 gbps = link.gbps if link.HasField("gbps") else None
@@ -145,10 +158,12 @@ class Loop:
 
     async def _tick(self, slices: Slices) -> None:
         leader, governor = self._leader, self.governor
-        topology = governor.topology
+        topology, site = governor.topology, governor.site
         moves = governor.tick(leader.view.records, leader.view.claims, leader.now())
         if governor.topology is not topology:
             self._follow_new_fabric()
+        if governor.site.rule_changes != site.rule_changes:
+            self._follow_new_rules()
         leader.watch.wake(moves.jobs)
         if moves.hosts:
             self.backlog.add(moves)
@@ -174,6 +189,13 @@ class Loop:
             # Its NICs may have other links now, and a gateway passes on only what changes.
             for nic, (gbps, _) in agent.links.items():
                 self._observe(agent.host, nic, gbps)
+
+    def _follow_new_rules(self) -> None:
+        if (watches := watchlist(self.governor.site.rules)) != self._watchlist:
+            self._watchlist = watches
+            for agent in self.roster.agents.values():
+                agent.watchlist_after = agent.pushed
+            self.backlog.add(Moves([], list(self.roster.agents)))
 
     def _observe(self, host: str, nic: str, gbps: float | None) -> None:
         if gbps is not None and self.governor.report_link(host, nic, gbps):

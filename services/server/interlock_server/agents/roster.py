@@ -46,6 +46,8 @@ class Agent:
     certificate: str = ""
     certificate_after: int = 0
     """It has gone with every push after this one."""
+    watchlist_after: int | None = 0
+    """The same for the watchlist. None once the agent has it."""
     plan: HostPlan = field(init=False)
     pushed: int = 0
     """The sequence of the last push."""
