@@ -39,6 +39,10 @@ class Campaign:
         self.cluster.do(SetSpares(SparePolicy(seed % 2, replace=True)))
         self.cluster.do(SetBreaker(Breaker(share=1e6, total_share=1e6)))
         self.seen = Counter()
+        if seed % 3 == 0:  # so that jobs start under their guarantees, and are raised
+            for link in self.document["links"][::2]:
+                self.rates[link["id"]] = link["gbps"] / 2
+                self.cluster.set_link(link["id"], link["gbps"] / 2)
 
     def run(self):
         actions = {
@@ -164,7 +168,7 @@ class Campaign:
     def drain(self):
         """Repairs everything and ends jobs as they start. Only the impossible may be left."""
         cluster = self.cluster
-        for link in self.rates.keys() & self.oracle.links.keys():
+        for link in sorted(self.rates.keys() & self.oracle.links.keys()):
             del self.rates[link]
             cluster.set_link(link, self.oracle.links[link]["gbps"])
             self.check()
@@ -238,9 +242,12 @@ class Campaign:
         assert len(set(grant.hosts)) == len(grant.hosts)
         assert list(map(len, grant.gpu_indices)) == list(map(len, before.gpu_indices))
         level = {"rack": 1, "zone": 2, None: self.oracle.top}[request.get("within")]
-        assert set(grant.hosts) <= self.oracle.domain(grant.hosts[0], level)
-        for old, new in moves:
-            assert self.oracle.hosts[old]["gpu_type"] == self.oracle.hosts[new]["gpu_type"]
+        known = self.oracle.hosts  # some may have left the fabric, or changed their type with it
+        present = [host for host in grant.hosts if host in known]
+        assert set(present) <= self.oracle.domain(present[0], level)
+        types = {known[host]["gpu_type"] for host in before.hosts if host in known}
+        for _, new in moves:
+            assert known[new]["gpu_type"] in types or not types
             assert new in request.get("candidates", [new])
 
     def check_admission(self, request, grant):

@@ -113,7 +113,7 @@ def test_holds_follow_the_latest_reports_whatever_the_order(seed):
         site.report(" ".join(names), healthy, check, at)
         for name in names:
             latest[name, check] = max(latest.get((name, check), (0, 0)), (at, healthy))
-        assert len(site.held()) <= max(3, len(before))
+        assert len(site.held()) <= max(4, len(before))
         if rng.random() < 0.1:
             site.new_leader()
         if rng.random() < 0.2:
@@ -180,3 +180,35 @@ def test_a_held_link_is_closed_to_new_jobs_and_one_in_maintenance_to_all():
     assert site.states("new") == ["queued"]
     site.sleep(60)
     assert (site.states("new"), site.state.records.holds) == (["admitted"], {})
+
+
+def test_a_poor_link_is_held_only_while_its_cut_can_spare_it():
+    site = Watched(with_four_uplinks())
+    site.report("link:leaf-a-1")
+    for gbps, held in ((0, set()), (200, {"leaf-a-1"})):
+        site.set_link("leaf-a-2", gbps)
+        site.set_link("leaf-a-3", gbps)
+        site.sleep(0.1)
+        assert site.held().keys() == held
+
+
+def test_what_a_reset_holds_does_not_trip_the_breaker_again(site):
+    site.report(hosts("a") + " b1")
+    site.do(commands.ResetBreaker())
+    site.report("b2")
+    assert len(site.held()) == 12
+
+
+def test_a_hand_placed_hold_neither_counts_as_a_checks_nor_replaces_one(site):
+    for host in hosts("a").split():
+        site.hold(host, "health:mine")
+    site.report("b1")
+    assert "b1" in site.held()
+    with pytest.raises(Refusal, match="a failing check"):
+        site.hold("b1", "health:test")
+
+
+def test_holding_a_link_looks_at_no_other_hold(site, monkeypatch):
+    monkeypatch.delattr("interlock_control.link_rates.allowed")
+    site.report("link:a1:n0-leaf-a")
+    assert site.state.planner.capacity.host_health.min() == 0

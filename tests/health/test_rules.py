@@ -8,7 +8,7 @@ from interlock_control import commands
 from interlock_control.commands import Refusal
 from interlock_topology.health.flaps import Flaps
 from interlock_topology.health.rules import DEFAULT_RULES
-from support.fabrics import racks
+from support.fabrics import racks, without_hosts
 from support.watched import Watched, part
 
 HOUR = 3600
@@ -183,3 +183,37 @@ def test_a_change_of_rule_reaches_the_faults_that_there_are(site):
 def test_a_wrong_rule_is_refused(site, changes, cause):
     with pytest.raises(Refusal, match=cause):
         site.do(commands.SetRules(changes))
+
+
+def test_a_faulty_host_that_leaves_the_fabric_is_still_held_when_it_returns(site):
+    site.symptoms("a1", "pcie_downgrade")
+    site.replace_fabric(without_hosts(racks(20, 20), "a1"))
+    site.wait(HOUR)
+    site.replace_fabric(racks(20, 21))
+    site.symptoms("b21", "pcie_downgrade")  # before the monitor has seen the new fabric
+    site.wait(HOUR)
+    assert site.held() == {"a1": ["pcie_downgrade"], "b21": ["pcie_downgrade"]}
+
+
+def test_a_lift_while_the_agent_is_there_does_not_excuse_its_later_silence(site):
+    site.lift("a1", "health:silent_agent")
+    site.silence.disconnect("a1", site.now)
+    site.wait(61)
+    assert site.held() == {"a1": ["silent_agent"]}
+
+
+def test_maintenance_does_not_clear_a_fault_that_is_still_there(site):
+    site.evidence.down = {A}
+    site.wait(241)
+    site.evidence.excused = {part(f"link:{A}")}
+    site.wait(HOUR)
+    assert site.held() == {"a1": ["link_down"]}
+
+
+def test_a_lift_forgets_a_symptom_only_if_no_agent_still_reports_it(site):
+    for host in ("a1", "a2"):
+        site.symptoms(host, "pcie_downgrade")
+        site.lift(host, "health:pcie_downgrade")
+    site.evidence.out_of_date.add("a2")
+    site.wait()
+    assert site.held().keys() == {"a1"}

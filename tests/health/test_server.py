@@ -154,3 +154,19 @@ def test_an_uplink_that_is_unplugged_in_ibsim_starts_a_brownout_until_it_is_back
             finally:
                 discover.terminate()
         assert discover.returncode == 0
+
+
+@pytest.mark.parametrize("db", ["sqlite"], indirect=True)
+def test_a_tenants_scheduler_neither_reads_anothers_names_nor_ends_a_quarantine(serve):
+    server = serve(racks(3), auth=True)
+    server.submit("secret", 8, tenant="b")
+    [host] = server.submit("x", 8)["hosts"]
+    server.http.put("/v1/spares", json={"per_zone": 0}).raise_for_status()
+    report = {"host": host, "check": "test-secret", "healthy": False, "cause": "under secret"}
+    server.http.post("/v1/health/reports", json={"reports": [report]}).raise_for_status()
+    with server.as_role("scheduler", "a") as own:
+        for path in ("health", "holds", "events", "jobs/x", f"hosts/{host}", f"events?host={host}"):
+            assert "secret" not in own.get(f"/v1/{path}").raise_for_status().text
+        assert own.delete(f"/v1/hosts/{host}/holds/health:test-secret").status_code == 403
+        work = {"cause": "work", "maintenance": True, "force": True}
+        assert own.put(f"/v1/hosts/{host}/holds/me", json=work).status_code == 403

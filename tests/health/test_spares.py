@@ -3,7 +3,7 @@ import pytest
 from interlock_admission.spares import SparePolicy
 from interlock_control import commands
 from interlock_control.commands import Refusal
-from support.fabrics import racks, with_hosts
+from support.fabrics import racks, with_hosts, without_hosts
 from support.loop import Looped
 from support.watched import Watched
 
@@ -140,3 +140,32 @@ def test_the_agents_of_both_hosts_hear_of_a_move():
     assert {host: len(plan.jobs) for host, plan in site.told.items()} == {"a1": 0, "a2": 1, "a3": 1}
     assert site.governor.activity.is_running("x")
     assert site.governor.pace("x").idle
+
+
+def test_spares_gather_in_one_rack_when_that_makes_another_whole():
+    site = Watched(racks(4, 4))
+    site.admit("x", 16, hosts=["a1", "b1"], gbps=1)
+    site.do(commands.SetSpares(SparePolicy(2, True)))
+    assert spares(site) == ["a4", "b4"]
+    site.queue("rack", 32, within="rack")
+    site.release("x")
+    assert site.states("rack") == ["admitted"]
+
+
+def test_failed_hosts_that_have_left_the_fabric_are_still_replaced():
+    site = spared(racks(3), 0)
+    site.admit("x", 24)
+    site.report("a1")
+    site.do(commands.ReplaceHost("x", "a2", "it hangs"))
+    site.replace_fabric(without_hosts(racks(5), "a1", "a2"), force=True)
+    assert site.job("x").hosts == ("a4", "a5", "a3")
+
+
+def test_a_check_that_keeps_moving_a_job_trips_the_breaker():
+    site = spared(racks(8), 0)
+    site.admit("x", 8)
+    for _ in range(7):
+        host = site.job("x").hosts[0]
+        site.report(host)
+        site.report(host, healthy=True)
+    assert (site.job("x").revision, site.logged("breaker")) == (4, [("breaker.tripped", "health")])

@@ -32,6 +32,8 @@ class Watched(Cluster):
         for pause in (0, seconds):
             self.sleep(pause)
             records = self.state.records
+            if records.fabric.topology is not self.evidence.topology:
+                self.monitor.restore(records.checks, self.now)
             self.monitor.follow(records.fabric.topology, records.site.rules)
             verdicts = self.monitor.verdicts(records.checks, self.now)
             self.do(commands.ReportHealth(verdicts, from_rules=True))

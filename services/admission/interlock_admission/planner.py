@@ -76,15 +76,13 @@ class Planner:
         self, demand: Demand, closed: Closed, claim: Claim, position: int
     ) -> Offer | str:
         """The claim with a spare in that position, or else any free host; or why there is none."""
-        if ABSENT in claim.hosts:
-            return "some of its hosts have left the fabric"
-        old = claim.hosts[position]
+        present = claim.hosts[claim.hosts != ABSENT]
         try:
-            alike, widest = self._pools.like(demand, old)
+            alike, widest = self._pools.like(demand, present)
         except Unsatisfiable as never:
             return str(never)
         choices = [alike & self._spare, alike & ~self._spare]
-        if len(claim.gpu_indices[position]) < self.topology.gpus[old]:
+        if len(claim.gpu_indices[position]) < self.topology.gpus[alike].max(initial=0):
             choices.reverse()  # a few GPUs are not worth a whole spare
         room = self._with_spares(self._now(closed))
         bound = f" within its {demand.within.lower()}" if demand.within else ""

@@ -81,9 +81,11 @@ class Pools:
             return large
         raise self._too_large(demand, pools)
 
-    def like(self, demand: Demand, host: int) -> tuple[Bools, int]:
-        """The hosts that could take its place, and the widest level that the job may span."""
-        alike = self._eligible(_filter(demand)) & (self.type_of_host == self.type_of_host[host])
+    def like(self, demand: Demand, hosts: Ints) -> tuple[Bools, int]:
+        """The hosts that could join these in a job, and the widest level that it may span."""
+        alike = self._eligible(_filter(demand))
+        if len(hosts):
+            alike = alike & (self.type_of_host == self.type_of_host[hosts[0]])
         return alike, self._widest_level(demand)
 
     def _find_sizes(self, wanted: _Filter) -> list[int]:

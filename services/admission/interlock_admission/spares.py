@@ -9,6 +9,7 @@ from interlock_admission.demand import Demand
 from interlock_admission.gpus import gpu_choices
 from interlock_admission.ledger import TOLERANCE, Claim, gpu_mask
 from interlock_admission.room import Offer, Room
+from interlock_admission.traffic import ABSENT
 from interlock_topology.arrays import Bools, Ints
 from interlock_topology.topology import RACK, Topology
 
@@ -35,11 +36,12 @@ def choose_spares(
     """Keeps those that are still idle, and makes the number up."""
     zone = topology.domain_of[zone_level(topology)]
     pool = zone * (type_of_host.max() + 1) + type_of_host
-    chosen = spare & idle
+    rack, starts = topology.domain_of[RACK], topology.domain_start[RACK]
+    # One that is all that breaks its rack is chosen again, in case it can do less harm elsewhere.
+    chosen: Bools = spare & idle & ~np.logical_and.reduceat(idle, starts[:-1])[rack]
     lacking = per_zone - np.bincount(pool[chosen], minlength=pool.max() + 1)
     for full in np.flatnonzero(lacking < 0).tolist():
         chosen[np.flatnonzero(chosen & (pool == full))[per_zone:]] = False
-    rack, starts = topology.domain_of[RACK], topology.domain_start[RACK]
     for short in np.unique(pool[idle & ~chosen & (lacking[pool] > 0)]).tolist():
         hosts = np.flatnonzero(idle & ~chosen & (pool == short))
         free, kept = (
@@ -49,7 +51,7 @@ def choose_spares(
         whole = free == np.diff(starts)
         for _ in range(min(lacking[short], len(hosts))):
             racks = rack[hosts]
-            best = np.lexsort((-hosts, free[racks], kept[racks], whole[racks]))[0]
+            best = np.lexsort((-hosts, ~spare[hosts], free[racks], kept[racks], whole[racks]))[0]
             own, chosen[hosts[best]] = racks[best], True
             free[own], kept[own], whole[own] = free[own] - 1, kept[own] + 1, False
             hosts = np.delete(hosts, best)
@@ -88,14 +90,15 @@ def _nearest_first(
 ) -> Iterator[int]:
     """By how far the job would then span, and then by the distance from the failed host."""
     domain_of, usable = room.topology.domain_of, usable.copy()
-    usable[claim.hosts] = False
+    failed, others = claim.hosts[position], np.delete(claim.hosts, position)
+    usable[claim.hosts[claim.hosts != ABSENT]] = False
     hosts = np.flatnonzero(usable & (room.free_gpus >= len(claim.gpu_indices[position])))
-    domains, others = domain_of[:, hosts], domain_of[:, np.delete(claim.hosts, position)]
+    domains, others = domain_of[:, hosts], domain_of[:, others[others != ABSENT]]
     span = np.zeros(len(hosts), dtype=np.int64)
     if others.size:
         low, high = others.min(axis=1, keepdims=True), others.max(axis=1, keepdims=True)
         span = ((domains != low) | (domains != high)).sum(axis=0)
-    distance = (domains != domain_of[:, claim.hosts[position], None]).sum(axis=0)
+    distance = (domains != domain_of[:, failed, None]).sum(axis=0) * (failed != ABSENT)
     order = np.lexsort((room.free_gpus[hosts], -room.host_health[hosts], distance, span))
     hosts = hosts[order[span[order] <= widest]]
     # A rack's wholly free hosts load the same cuts, so its best speaks for the rest.

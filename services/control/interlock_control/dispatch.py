@@ -27,6 +27,7 @@ def _tick(edit: Edit, command: commands.Tick) -> None:
     jobs.expire_leases(edit, command)
     reservations.expire(edit)
     holds.expire(edit)
+    quarantine.follow_links(edit)
 
 
 _HANDLERS: dict[type[Command], Callable[[Edit, Any], Decision | None]] = {

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from interlock_control.commands import LiftHold, PlaceHold, Refusal, Why
+from interlock_control.commands import PlaceHold, Refusal, Why
 from interlock_control.dependence import Dependence
 from interlock_control.events import Kind
 from interlock_control.records import Changes, Records
@@ -28,6 +28,8 @@ def find_hold(records: Records, part: Part, owner: str) -> Hold | None:
 def place_hold(edit: Edit, command: PlaceHold) -> None:
     state, part = edit.state, command.part
     holds = find_holds(state.records, part)
+    if any(c.owner == command.owner and c.wants_hold for c in state.records.checks.get(part, ())):
+        raise Refusal(Why.WRONG_STATE, "that owner is a failing check; choose another", "owner")
     if command.ends_at is not None and command.ends_at <= edit.now:
         raise Refusal(Why.INVALID, "that time has passed", "ends_at")
     if command.maintenance and not command.force and not any(h.maintenance for h in holds):
@@ -40,11 +42,6 @@ def place_hold(edit: Edit, command: PlaceHold) -> None:
     hold = Hold(command.owner, command.cause, since, command.maintenance, command.ends_at)
     if hold != old:
         put_hold(edit, part, hold)
-
-
-def lift_hold(edit: Edit, command: LiftHold) -> None:
-    find_holds(edit.state.records, command.part)
-    drop_hold(edit, command.part, command.owner)
 
 
 def expire(edit: Edit) -> None:

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 
 from interlock_control.records import Records
-from interlock_topology.parts import Sort, link_ids_of
+from interlock_topology.cabling.findings import Source
+from interlock_topology.parts import Part, Sort, link_ids_of
 from interlock_topology.topology import Topology
 
 Rates = Mapping[str, float]
@@ -17,6 +18,21 @@ def allowed(records: Records, *, for_new_jobs: bool) -> dict[str, float]:
     for part, holds in records.holds.items():
         if part.sort is not Sort.HOST and (for_new_jobs or any(one.maintenance for one in holds)):
             rates |= dict.fromkeys(link_ids_of(records.fabric.topology, part), 0.0)
+    return rates
+
+
+def allowed_of(records: Records, links: Iterable[str]) -> dict[str, float]:
+    """`allowed` for new jobs, of these links and their bonds alone."""
+    topology, rates = records.fabric.topology, {}
+    for link_id in {one for link in links for one in bond(topology, link)}:
+        link, own = topology.link_index[link_id], Part(Sort.LINK, link_id)
+        ends = (Part(Sort.SWITCH, end(link)[0]) for end in (topology.lower_end, topology.upper_end))
+        finding = records.findings.get((Source.SCAN, own))
+        words = records.link_gbps.get(link_id), finding.gbps if finding else None
+        if any(part in records.holds for part in (own, *ends)):
+            rates[link_id] = 0.0
+        elif given := [gbps for gbps in words if gbps is not None]:
+            rates[link_id] = min(given)
     return rates
 
 

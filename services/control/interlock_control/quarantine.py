@@ -1,5 +1,6 @@
 """From checks to holds, as far as the breaker allows."""
 
+import math
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
@@ -20,7 +21,6 @@ from interlock_control.records import Changes, Records
 from interlock_control.state import Edit, State
 from interlock_topology.errors import InputError
 from interlock_topology.health.checks import (
-    OWNER_PREFIX,
     Check,
     Verdict,
     after,
@@ -56,7 +56,9 @@ def report(edit: Edit, command: ReportHealth) -> None:
 
 def lift(edit: Edit, command: LiftHold) -> None:
     """Lifting a check's hold also forgets the check, or the hold would be placed again."""
-    holds.lift_hold(edit, command)
+    if command.part not in edit.state.records.checks:
+        holds.find_holds(edit.state.records, command.part)
+    holds.drop_hold(edit, command.part, command.owner)
     for check in edit.state.records.checks.get(command.part, ()):
         if check.owner == command.owner:
             _write(edit, command.part, check.name, None)
@@ -64,6 +66,20 @@ def lift(edit: Edit, command: LiftHold) -> None:
                 edit.log(Kind.FAULT_CLEARED, str(command.part), "by hand", check=check.name)
     if edit.state.withheld:
         _quarantine(edit)
+
+
+def follow_links(edit: Edit) -> None:
+    """After a repair a cut can spare a poor link, and after a fault it may need one back."""
+    state, records = edit.state, edit.state.records
+    if state.links_judged is records.links_mark:
+        return
+    for part in [part for part in records.holds if part.sort is not Sort.HOST]:
+        held = [one for one in records.checks.get(part, ()) if one.wants_hold]
+        for check in held if held and not _can_be_spared(state, part) else ():
+            holds.drop_hold(edit, part, check.owner)
+            state.withheld.add((part, check.name))
+    _quarantine(edit)
+    state.links_judged = records.links_mark
 
 
 def set_rules(edit: Edit, command: SetRules) -> None:
@@ -90,7 +106,10 @@ def set_rules(edit: Edit, command: SetRules) -> None:
 
 def set_breaker(edit: Edit, command: SetBreaker) -> None:
     site = edit.state.records.site
-    breaker = replace(command.breaker, tripped_at=site.breaker.tripped_at, cause=site.breaker.cause)
+    old = site.breaker
+    breaker = replace(
+        command.breaker, tripped_at=old.tripped_at, cause=old.cause, reset_at=old.reset_at
+    )
     if breaker != site.breaker:
         edit.write(Changes(site=replace(site, breaker=breaker)))
         cause = f"it trips past {breaker.share:.0%} of the hosts in {breaker.window_s:g} s"
@@ -101,7 +120,7 @@ def reset_breaker(edit: Edit, command: ResetBreaker) -> None:
     """The operator has looked, so all that is at fault now is held, however much that is."""
     site = edit.state.records.site
     if site.breaker.tripped_at is not None:
-        breaker = replace(site.breaker, tripped_at=None, cause=None)
+        breaker = replace(site.breaker, tripped_at=None, cause=None, reset_at=edit.now)
         edit.write(Changes(site=replace(site, breaker=breaker)))
         edit.log(Kind.BREAKER_RESET, "health", f"was: {site.breaker.cause}")
         _hold(edit, _withheld(edit.state))
@@ -134,8 +153,11 @@ def _record(edit: Edit, part: Part, old: Check | None, new: Check) -> None:
         holds.drop_hold(edit, part, new.owner)
     elif hold and hold.cause != new.cause:
         holds.put_hold(edit, part, replace(hold, cause=new.cause), quietly=True)
-    if new.wants_hold and not (hold and old and old.action is new.action):
+    is_worse = old is None or old.action is not new.action
+    if new.wants_hold and not hold:
         edit.state.withheld.add((part, new.name))
+    elif not new.healthy and new.action is Action.REPLACE and part.sort is Sort.HOST and is_worse:
+        replacing.hosts_failed(edit, {part.name: new})
 
 
 def _write(edit: Edit, part: Part, name: str, check: Check | None) -> None:
@@ -165,11 +187,15 @@ def _quarantine(edit: Edit) -> None:
     wanted = [(part, check) for part, check in _withheld(state) if _can_be_spared(state, part)]
     since: dict[int, float] = {}
     for part, own in state.records.holds.items():
-        for hold in (hold for hold in own if hold.owner.startswith(OWNER_PREFIX)):
+        owners = {check.owner for check in state.records.checks.get(part, ())}
+        # A host that has recovered is still lost while the job that left it may be there.
+        lost = (h for h in own if h.owner in owners or h.owner.startswith(replacing.OWNER_PREFIX))
+        for hold in lost:
             for host in hosts_behind(topology, part):
                 since[host] = min(hold.since, since.get(host, hold.since))
     new = {host for part, _ in wanted for host in hosts_behind(topology, part)} - since.keys()
-    recent = len(new) + sum(at > edit.now - site.breaker.window_s for at in since.values())
+    window_began = max(edit.now - site.breaker.window_s, site.breaker.reset_at or -math.inf)
+    recent = len(new) + sum(at > window_began for at in since.values())
     if new and (why := site.breaker.objection(recent, len(new) + len(since), len(topology.hosts))):
         breaker = replace(site.breaker, tripped_at=edit.now, cause=why)
         edit.write(Changes(site=replace(site, breaker=breaker)))
@@ -202,6 +228,6 @@ def _can_be_spared(state: State, part: Part) -> bool:
         members = topology.cuts.links(cut)
         rates, gone = capacity.link_gbps[members], np.isin(members, links)
         least = _LEAST_OF_A_CUT * topology.fabric.links.gbps[members].sum()
-        if rates[gone].any() and rates[~gone].sum() < least:
+        if rates[~gone].sum() < least:
             return False
     return True

@@ -16,6 +16,8 @@ from interlock_topology.holds import Hold
 from interlock_topology.names import counted, quoted
 from interlock_topology.parts import Part, Sort
 
+OWNER_PREFIX = "replaced:"
+
 
 def set_spares(edit: Edit, command: SetSpares) -> None:
     site, policy = edit.state.records.site, command.policy
@@ -34,7 +36,8 @@ def hosts_failed(edit: Edit, checks: Mapping[str, Check]) -> None:
             for host in [host for host in job.grant.hosts if host in checks]:
                 if all(one.host != host or one.new_host for one in job.replacements):
                     cause = f"{host} failed the check {checks[host].name}"
-                    edit.log_job(Kind.JOB_HOST_FAILED, job, cause, host=host)
+                    # Without the check's name, which is free text that its tenant would read.
+                    edit.log_job(Kind.JOB_HOST_FAILED, job, f"{host} is at fault", host=host)
                     job = _await_host(edit, job, host, cause, asked=False) if moves else job
 
 
@@ -61,9 +64,10 @@ def acknowledge(edit: Edit, job: Job, revision: int) -> Job:
 def find_hosts(state: State, now: float) -> Iterator[Changes]:
     """For the jobs that wait for one, ahead of the queue: their other GPUs stand idle."""
     for job in state.by_priority(state.short_of_hosts):
+        refusal = None  # it cannot run until it has them all, so one refusal speaks for the rest
         for waiting in [one for one in job.replacements if one.new_host is None]:
             edit = Edit(state, SYSTEM, now)
-            _find_host(edit, state.live[job.id], waiting)
+            refusal = _find_host(edit, state.live[job.id], waiting, refusal)
             yield edit.changes
 
 
@@ -90,20 +94,23 @@ def _await_host(edit: Edit, job: Job, host: str, cause: str, asked: bool) -> Job
     return edit.write_job(replace(job, replacements=(*others, waiting)))
 
 
-def _find_host(edit: Edit, job: Job, waiting: Replacement) -> None:
+def _find_host(edit: Edit, job: Job, waiting: Replacement, refusal: str | None) -> str | None:
+    """Returns why there is none."""
     state, planner = edit.state, edit.state.planner
     checks = state.records.checks.get(Part(Sort.HOST, waiting.host), ())
     if not waiting.asked and not any(c.wants_hold and c.action is Action.REPLACE for c in checks):
         edit.log_job(Kind.JOB_HOST_RECOVERED, job, f"it keeps {waiting.host}", host=waiting.host)
         edit.write_job(_with(job, waiting, None))
-        return
+        return refusal
     closed = planner.standing.closed_to(job.tenant, edit.now, job.time_left_s(edit.now))
     demand, claim = job.waiter.line.demand, planner.ledger.claims[job.id]
-    verdict = planner.replace_host(demand, closed, claim, waiting.position)
+    verdict = refusal or planner.replace_host(demand, closed, claim, waiting.position)
     if isinstance(verdict, Offer):
         _move(edit, job, waiting, verdict)
-    elif verdict != waiting.reason:
+        return None
+    if verdict != waiting.reason:
         edit.write_job(_with(job, waiting, replace(waiting, reason=verdict)))
+    return verdict
 
 
 def _move(edit: Edit, job: Job, waiting: Replacement, offer: Offer) -> None:
@@ -112,11 +119,12 @@ def _move(edit: Edit, job: Job, waiting: Replacement, offer: Offer) -> None:
     assert gbps is not None
     claim = Claim(job.id, job.tenant, offer.hosts, offer.gpu_indices, offer.load, gbps)
     planner.ledger.swap(remove=[job.id], add=[claim])
-    hosts = tuple(planner.topology.hosts[host].name for host in offer.hosts.tolist())
+    old, new = waiting.host, planner.topology.hosts[offer.hosts[waiting.position]].name
+    hosts = tuple(new if host == old else host for host in grant.hosts)
     grant = replace(
         grant, hosts=hosts, gpu_indices=offer.gpu_indices, gbps=gbps, wanted_gbps=offer.wanted_gbps
     )
-    old, new, revision = waiting.host, hosts[waiting.position], job.revision + 1
+    revision = job.revision + 1
     done = replace(waiting, new_host=new, revision=revision, reason=None)
     job = edit.write_job(replace(_with(job, waiting, done), grant=grant, revision=revision))
     details = {"host": old, "new_host": new, "position": waiting.position, "revision": revision}
@@ -133,4 +141,4 @@ def _with(job: Job, old: Replacement, new: Replacement | None) -> Job:
 
 def _owner(job: Job) -> str:
     """Without the job's id, since any tenant may read it."""
-    return f"replaced:{job.sequence}"
+    return f"{OWNER_PREFIX}{job.sequence}"

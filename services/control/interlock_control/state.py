@@ -53,13 +53,15 @@ class State:
             else:
                 self.queue.add(job.waiter)
         self.planner.ledger.swap(add=claims, overbook=True)
+        self.links_judged: object = None
+        """The records' mark when the checks' holds on links were last reconsidered."""
         self.review_at = -math.inf
         """When the queue needs another look for a cause of the state's, not the queue's own."""
 
     def rerate(self, links: Iterable[str]) -> None:
         """After a change to the records of these links."""
-        topology = self.planner.topology
-        allowed = link_rates.allowed(self.records, for_new_jobs=True)
+        topology, links = self.planner.topology, list(links)
+        allowed = link_rates.allowed_of(self.records, links)
         if rates := link_rates.rates_of(topology, links, allowed, self.records.observed_gbps):
             by_number = {topology.link_index[link]: gbps for link, gbps in rates.items()}
             self.planner.capacity.set_links(by_number)

@@ -21,6 +21,7 @@ from interlock_topology.health.rules import Action, Rule
 from interlock_topology.parts import Part, Sort, link_ids_of
 
 _EVERY_S = 0.5
+_PASSES_AT_ONCE = 256
 _REST = 10  # times as long as a round took, so that a storm of faults cannot take the leader over
 
 
@@ -50,6 +51,7 @@ class Watchdog:
             self._hear_condition(host, report.condition)
 
     def lose(self, agent: Agent) -> None:
+        self.monitor.evidence.out_of_date.add(agent.host)
         if agent.host in self.monitor.silence.connected:
             self.monitor.silence.disconnect(agent.host, self._leader.now())
 
@@ -96,6 +98,7 @@ class Watchdog:
                 h: c for h, c in self._conditions.items() if h in topology.host_index
             }
             self._to_compare, self._links_seen = set(self._conditions), None
+            self._loaded = None
         monitor.follow(topology, records.site.rules)
         if records is not self._loaded:
             self._loaded = records
@@ -104,8 +107,13 @@ class Watchdog:
         if records.links_mark is not self._links_seen:
             self._links_seen = records.links_mark
             self._see_links(records, now)
-        if verdicts := monitor.verdicts(records.checks, now):
-            await self._leader.execute(ReportHealth(verdicts, from_rules=True))
+        verdicts = monitor.verdicts(records.checks, now)
+        faults, passes = ([v for v in verdicts if v[1].healthy is state] for state in (False, True))
+        for first in range(0, len(passes), _PASSES_AT_ONCE):
+            some = passes[first : first + _PASSES_AT_ONCE]
+            await self._leader.execute(ReportHealth(some, from_rules=True))
+        if faults:  # together, for the breaker
+            await self._leader.execute(ReportHealth(faults, from_rules=True))
 
     def _see_links(self, records: Records, now: float) -> None:
         """A link's agent counts its flaps. Scans count those of the rest."""

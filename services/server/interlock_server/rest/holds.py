@@ -41,6 +41,8 @@ async def place_hold(
     caller: Scheduler, name: str, owner: api.Name, request: api.HoldRequest
 ) -> api.Host:
     """Keeps new jobs off the host. Those on it go on."""
+    if request.maintenance:
+        caller.require_tenant(None)  # it turns the health rules off there
     await _place(caller, Part(Sort.HOST, name), owner, request)
     return answers.host(caller, name)
 
@@ -48,6 +50,9 @@ async def place_hold(
 @router.delete("/v1/hosts/{name}/holds/{owner}")
 async def lift_hold(caller: Scheduler, name: str, owner: str) -> api.Host:
     """Lifts this owner's hold, and leaves the others. Safe to repeat."""
+    checks = caller.leader.view.records.checks.get(Part(Sort.HOST, name), ())
+    if any(check.owner == owner for check in checks):
+        caller.require_tenant(None)
     await caller.leader.execute(LiftHold(Part(Sort.HOST, name), owner, actor=caller.actor))
     return answers.host(caller, name)
 

@@ -16,6 +16,8 @@ class Breaker:
     """That may be in quarantine at once, however slowly they came."""
     tripped_at: float | None = None
     cause: str | None = None
+    reset_at: float | None = None
+    """What was held by then has been looked at, and is not recent."""
 
     def objection(self, recent: int, total: int, of: int) -> str | None:
         """To that many hosts in quarantine. One is always allowed, or tiny clusters would trip."""

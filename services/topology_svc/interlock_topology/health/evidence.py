@@ -34,6 +34,8 @@ class Sign(NamedTuple):
     since: float | None = None
     """If it is known to be older than the first look at it."""
     lasts_until: float | None = None
+    excused: bool = False
+    """It keeps a fault up, but raises none."""
 
 
 class Evidence:
@@ -42,6 +44,8 @@ class Evidence:
         self.flaps = Flaps(rules[FLAPPING])
         self.examined: set[str] = set()
         """The hosts whose agents have said what symptoms they have."""
+        self.out_of_date: set[str] = set()
+        """Those that have not said so on their current stream. Their symptoms stand meanwhile."""
         self.down: Collection[str] = ()
         """The links that agents or scans say are down."""
         self.excused: Collection[Part] = ()
@@ -52,18 +56,23 @@ class Evidence:
     def follow(self, topology: Topology, rules: Mapping[str, Rule]) -> None:
         self.flaps.follow(rules[FLAPPING])
         if topology is not self.topology:
+            for host in self.topology.host_index.keys() - topology.host_index.keys():
+                self.forget_symptoms(host)
             self.topology, self._from_symptoms = topology, None
-            for host in self._symptoms.keys() - topology.host_index.keys():
-                del self._symptoms[host]
 
     def see_symptoms(self, host: str, symptoms: Iterable[Symptom]) -> None:
-        """All that the host has now. They stand while its agent is away."""
+        """All that the host has now. It may be in a fabric that has not been followed yet."""
         self.examined.add(host)
+        self.out_of_date.discard(host)
         own = tuple(one for one in symptoms if one.name not in NOT_FROM_SYMPTOMS)
         if own != self._symptoms.pop(host, ()):
             self._from_symptoms = None
-        if own and host in self.topology.host_index:
+        if own:
             self._symptoms[host] = own
+
+    def forget_symptoms(self, host: str) -> None:
+        self.see_symptoms(host, ())
+        self.examined.remove(host)
 
     def see_flaps(self, link: str, flaps: int, now: float) -> None:
         if Part(Sort.LINK, link) not in self.excused:
@@ -82,7 +91,7 @@ class Evidence:
         storm = pfc.trace(self.topology, self._nics_with(PFC_STORM), self._nics_with(PFC_PAUSED))
         for switch, cause in storm.switches.items():
             yield (switch, PFC_PAUSED), Sign(cause)
-        for host, symptoms in self._symptoms.items():
+        for host, symptoms in self._known_symptoms():
             causes = defaultdict(list)
             for name, device, evidence in symptoms:
                 traced = f"; {storm.sources[host, device]}" if name == PFC_STORM else ""
@@ -91,8 +100,11 @@ class Evidence:
             for name, own in causes.items():
                 yield (Part(Sort.HOST, host), name), Sign("; ".join(own))
 
+    def _known_symptoms(self) -> list[tuple[str, tuple[Symptom, ...]]]:
+        return [pair for pair in self._symptoms.items() if pair[0] in self.topology.host_index]
+
     def _nics_with(self, name: str) -> list[pfc.HostNic]:
-        by_host = self._symptoms.items()
+        by_host = self._known_symptoms()
         return [(host, one.device) for host, own in by_host for one in own if one.name == name]
 
     def _flap_signs(self, now: float) -> Iterator[tuple[Key, Sign]]:
@@ -110,7 +122,7 @@ class Evidence:
         topology, ids, by_host = self.topology, self.topology.fabric.links.ids, defaultdict(list)
         for link in self.down:
             nic = topology.nics.of_link.item(topology.link_index[link])
-            if nic >= 0 and Part(Sort.LINK, link) not in self.excused:
+            if nic >= 0:
                 bond = topology.cuts.links(nic).tolist()
                 if all(ids[one] in self.down for one in bond):
                     by_host[topology.nics.host.item(nic)].append(link)
@@ -121,4 +133,5 @@ class Evidence:
     ) -> Iterator[tuple[Key, Sign]]:
         for host, links in links_by_host.items():
             part = Part(Sort.HOST, self.topology.hosts[host].name)
-            yield (part, rule), Sign(f"{state}: {some(sorted(links))}")
+            excused = all(Part(Sort.LINK, link) in self.excused for link in links)
+            yield (part, rule), Sign(f"{state}: {some(sorted(links))}", excused=excused)

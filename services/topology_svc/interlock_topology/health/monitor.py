@@ -6,6 +6,7 @@ stored is simply given again.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 from interlock_topology.health.checks import Check, Checks, Verdict, find_check
 from interlock_topology.health.evidence import NOT_FROM_SYMPTOMS, Evidence, Key, Sign
@@ -16,6 +17,7 @@ from interlock_topology.topology import Topology
 
 _LONGEST_CAUSE = 1000
 _MOST_DOUBLINGS = 5
+_NEW_AGENTS_AT_ONCE = 256
 
 
 @dataclass(slots=True)
@@ -37,7 +39,7 @@ class Monitor:
         self.evidence.follow(topology, rules)
 
     def restore(self, checks: Checks, now: float) -> None:
-        """After each load of the records. A stored fault stands until there is news of it."""
+        """After each load of the records or new fabric. A fault stands until there is news."""
         for part, check in ((part, check) for part, own in checks.items() for check in own):
             if check.name == SILENT_AGENT:
                 self.silence.expect(part.name, now)
@@ -50,7 +52,7 @@ class Monitor:
     def verdicts(self, checks: Checks, now: float) -> list[Verdict]:
         """Where the stored checks are out of date."""
         self._accept_pardons(checks)
-        verdicts = list(self._note_new_agents(checks, now))
+        verdicts = list(islice(self._note_new_agents(checks, now), _NEW_AGENTS_AT_ONCE))
         signs = self.evidence.signs(now) | self._silences(checks, now)
         for key in {**signs, **self._troubles}:
             stored = _stored(checks, *key)
@@ -64,7 +66,9 @@ class Monitor:
     ) -> Check | None:
         part, name = key
         rule, present = self._rules.get(name), has_part(self.evidence.topology, part)
-        is_news = sign is not None and present and part not in self.evidence.excused
+        is_news = (
+            sign is not None and not sign.excused and present and part not in self.evidence.excused
+        )
         if rule is None or rule.action is Action.OFF or not (failing or is_news):
             self._troubles.pop(key, None)
             return None
@@ -102,9 +106,8 @@ class Monitor:
                 del self._troubles[part, name]
                 if name == FLAPPING:
                     self.evidence.forget_flaps(part)
-                elif part.sort is Sort.HOST and part.name not in self.silence.connected:
-                    self.evidence.see_symptoms(part.name, ())
-                    self.evidence.examined.discard(part.name)
+                elif part.sort is Sort.HOST and part.name in self.evidence.out_of_date:
+                    self.evidence.forget_symptoms(part.name)
 
     def _note_new_agents(self, checks: Checks, now: float) -> Iterator[Verdict]:
         """A stored check is how a later leader knows that the host has had an agent."""

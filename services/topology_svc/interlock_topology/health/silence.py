@@ -23,6 +23,7 @@ class Silence:
 
     def disconnect(self, host: str, now: float) -> None:
         self.connected.discard(host)
+        self.newcomers.add(host)  # its check may have been lifted while it was there
         self.since.setdefault(host, now)
 
     def expect(self, host: str, now: float) -> None:
