@@ -14,7 +14,7 @@ from interlock_cli.local import with_assumptions
 from interlock_cli.output import moment, plain, print_fields, print_json, print_table, refusing
 from interlock_cli.remote import remote
 from interlock_topology.cabling.amend import amended
-from interlock_topology.cabling.compare import compare, for_scans
+from interlock_topology.cabling.compare import compare, for_scans, names_cables
 from interlock_topology.cabling.findings import Cable, End, Finding
 from interlock_topology.cabling.rails import weak_rails, wrong_rails
 from interlock_topology.capacity import Capacity
@@ -62,6 +62,8 @@ def diff(
         else:
             answer = client.findings()
         if amend and intended:
+            if not all(map(names_cables, (intended.fabric, scan or intended.fabric))):
+                raise InputError("--amend needs two sides that name cables; use `fabric apply`")
             write_fabric(amended(intended, seen_cables(answer), scan), None, amend)
     print_findings(answer, as_json)
     if check and answer.items:

@@ -17,12 +17,13 @@ from interlock_cli.logs import log, log_options
 from interlock_cli.options import duration
 from interlock_cli.output import refusing
 from interlock_cli.remote import remote
-from interlock_topology.cabling.amend import amended
+from interlock_topology.cabling.amend import amended, why_not_succeed
 from interlock_topology.cabling.compare import names_cables
 from interlock_topology.cabling.findings import Flaw
 from interlock_topology.errors import InputError
 from interlock_topology.formats import Assumptions, native, parse_fabric
 from interlock_topology.formats.text import MAX_FILE_BYTES, decode
+from interlock_topology.topology import Topology
 
 _SHORTEST_PERIOD_S = 0.1
 _LAST_WORDS = 300
@@ -95,7 +96,10 @@ def _output_of(command: tuple[str, ...], timeout_s: float) -> bytes:
                 command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, process_group=0
             )
         except OSError as error:
-            raise click.ClickException(f"cannot run {command[0]!r}: {error.strerror}") from None
+            hint = "; there is no shell, so leave the quotes out" * (" " in command[0])
+            raise click.ClickException(
+                f"cannot run {command[0]!r}: {error.strerror}{hint}"
+            ) from None
         try:
             status = process.wait(timeout_s)
         except subprocess.TimeoutExpired:
@@ -108,6 +112,8 @@ def _output_of(command: tuple[str, ...], timeout_s: float) -> bytes:
             errors.seek(max(0, errors.seek(0, os.SEEK_END) - _LAST_WORDS))
             said = " ".join(errors.read().decode(errors="replace").split())
             raise InputError(f"{command[0]} ended with status {status}: {said or 'no message'}")
+        if not output.seek(0, os.SEEK_END):
+            raise InputError(f"{command[0]} printed nothing")
         output.seek(0)
         return output.read(MAX_FILE_BYTES + 1)
 
@@ -118,10 +124,17 @@ def _grow(client: Client, output: bytes, findings: Findings, assumptions: Assump
     if not news:
         return False
     served, seen = served_topology(client), parse_fabric(decode(output), assumptions).fabric
-    if cables := seen_cables(findings.model_copy(update={"items": news})):
-        seen = amended(served, cables, seen)
-    elif names_cables(served.fabric):
+    if names_cables(served.fabric) != names_cables(seen):
         return False  # a list of hosts cannot say where a new one's cables go
+    if names_cables(seen):
+        seen = amended(served, seen_cables(findings.model_copy(update={"items": news})), seen)
+        if len(seen.links) == len(served.fabric.links):
+            return False
+    elif why := why_not_succeed(served, Topology(seen)):
+        raise InputError(
+            f"the fabric has not grown, since {why}; give discover the flags that the fabric "
+            "was read with, or use `fabric apply`"
+        )
     summary = client.replace_fabric(packed(seen))
     log.info("the fabric now has %d hosts and %d links", summary.hosts, summary.links)
     return True

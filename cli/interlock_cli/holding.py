@@ -62,7 +62,7 @@ def add_service_commands(group: click.Group, kind: Kind) -> None:
             if (jobs := _needed_by(part)) != told:
                 click.echo(plain(f"Waiting for {(told := jobs)}."), err=True)
             if (left := deadline - time.monotonic()) <= 0:
-                raise click.ClickException(plain(f"{name} is held, but {jobs} still need it"))
+                raise click.ClickException(plain(f"{name} is held, but is still needed by {jobs}"))
             time.sleep(min(left, _LOOK_EVERY_S))
             [part] = client.holds(kind, name)
             if all(one.owner != hold["owner"] for one in part.holds):

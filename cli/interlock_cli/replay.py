@@ -24,6 +24,7 @@ from interlock_replay.trace import SACCT_FORMAT, read_trace
 from interlock_replay.workload import build_workload
 from interlock_topology.errors import InputError
 from interlock_topology.formats import Assumptions, read_fabric
+from interlock_topology.names import counted
 from interlock_topology.topology import Topology
 
 
@@ -142,7 +143,10 @@ def replay(
     if listed:
         last_s = max(job.submit_s + job.duration_s for job in jobs.jobs)
         listed, moved = during(listed, jobs.jobs[0].submit_s, last_s)
-        assumed += [*moved, f"{_time(restart_cost)} for a restart, with {spares} spare in a zone"]
+        assumed += [
+            *moved,
+            f"{_time(restart_cost)} for a restart, and {counted(spares, 'spare')} a zone",
+        ]
     adversity = Adversity(listed, restart_cost, spares) if listed else Adversity()
     workload = build_workload(jobs, topology, profile)
     workload.assumed.extend([*assumed, *map(str, reading.assumed)])

@@ -3,21 +3,23 @@
 import copy
 import json
 import random
+import re
 from collections import Counter
 
 import pytest
 
-from interlock_control.commands import Refusal
-from interlock_topology.cabling.amend import amended
+from interlock_control.commands import RecordFindings, Refusal
+from interlock_topology.cabling.amend import amended, why_not_succeed
 from interlock_topology.cabling.compare import compare
+from interlock_topology.cabling.findings import Source
 from interlock_topology.cabling.neighbours import Neighbour, compare_neighbours
 from interlock_topology.cabling.rails import weak_rails, wrong_rails
 from interlock_topology.errors import InputError
-from interlock_topology.formats import native, parse_fabric, read_fabric
+from interlock_topology.formats import Assumptions, native, parse_fabric, read_fabric
 from interlock_topology.generate import Clos, generate
 from interlock_topology.topology import Topology
 from support.cluster import Cluster
-from support.fabrics import racks, topology_of, without_hosts
+from support.fabrics import racks, topology_of, with_hosts, without_hosts
 
 
 def with_ports(document):
@@ -98,7 +100,7 @@ def test_a_scan_of_one_subnet_says_nothing_of_another(plan):
     seen["links"] = [link for link in seen["links"] if link["a_port"] != "n1"]
     assert found(plan, seen) == {"b4:n0-leaf-b0": ("missing", 0)}
     with pytest.raises(InputError, match="none of the fabric's switches"):
-        found(plan, json.loads(json.dumps(plan).replace("leaf", "tor").replace("spine", "agg")))
+        found(plan, json.loads(re.sub('"(leaf|spine|[ab][1-4])', r'"x\1', json.dumps(plan))))
 
 
 def test_a_list_of_hosts_is_compared_by_their_racks(plan):
@@ -176,3 +178,78 @@ def test_selenes_13_leaves_that_lack_an_uplink_are_reported_and_placement_counts
     assert ask(hosts("LG01-01"), 190)
     with pytest.raises(Refusal, match="rack LG01-01, rail mlx5_0, where there is 3,800"):
         ask(hosts("LG01-01"), 200)
+
+
+def respelled(document, old, new):
+    return json.loads(json.dumps(document).replace(f'"{old}"', f'"{new}"'))
+
+
+def grown(intended, seen):
+    reading, topology = parse_fabric(json.dumps(seen)), topology_of(intended)
+    cables = {one.part.name: one.seen for one in compare(topology, reading).findings if one.seen}
+    return Topology(amended(topology, cables, reading.fabric))
+
+
+@pytest.mark.parametrize("switch", ["leaf-a0", "spine"])
+def test_a_renamed_switch_keeps_its_links(plan, switch):
+    assert found(plan, respelled(plan, switch, "new")) == {switch: ("renamed", None)}
+
+
+def test_an_hca_that_has_lost_its_name_counts_at_its_rate(plan):
+    seen = respelled(plan, "a1", "0x17")
+    next(link for link in seen["links"] if link["a"] == "0x17")["gbps"] = 25
+    assert found(plan, seen) == {"a1:n0-leaf-a0": ("slow", 25)}
+
+
+def test_amending_takes_in_no_booting_host_slow_rate_or_ghost(plan):
+    smaller = without_hosts(copy.deepcopy(plan), "a1")
+    assert len(grown(smaller, with_hosts(copy.deepcopy(plan), "a1", gpus=0)).fabric.hosts) == 7
+    assert "a1" not in grown(plan, respelled(plan, "a1", "z1")).host_index
+    cables = {
+        one.part.name: one.seen
+        for one in compare(topology_of(smaller), parse_fabric(json.dumps(plan))).findings
+    }
+    assert "a1" not in Topology(amended(topology_of(smaller), cables)).node_index
+    next(link for link in plan["links"] if link["a"] == "a1")["gbps"] = 25
+    assert set(grown(smaller, plan).line_gbps) == {100}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "flags", "cause"),
+    [
+        ("a[1-3]", {}, None),
+        ("a[2-3]", {}, "lacks the host 'a1'"),
+        ("a[1-3]", {"gpus_per_host": 4}, "other GPUs"),
+        ("a[1-3]", {"oversubscription": (4,)}, "oversubscription"),
+    ],
+)
+def test_a_list_of_hosts_succeeds_the_fabric_only_if_it_loses_nothing(nodes, flags, cause):
+    def tree(hosts, **given):
+        text = f"SwitchName=x Nodes={hosts}\nSwitchName=y Nodes=b1\nSwitchName=z Switches=x,y"
+        return Topology(parse_fabric(text, Assumptions(**given)).fabric)
+
+    why = why_not_succeed(tree("a[1-2]"), tree(nodes, **flags))
+    assert cause in why if cause else why is None
+
+
+def test_two_racks_that_are_listed_as_one_are_a_finding(plan):
+    listed = parse_fabric("SwitchName=x Nodes=a[1-4],b[1-4]")
+    assert [one.flaw for one in compare(topology_of(plan), listed).findings] == ["moved"] * 4
+
+
+def test_a_new_fabric_settles_what_it_has_adopted_and_recovery_needs_no_confirming(plan):
+    cluster = Cluster(plan)
+
+    def scan(seen, **options):
+        topology = cluster.state.planner.topology
+        result = compare(topology, parse_fabric(json.dumps(seen)))
+        terms = result.findings, result.scope, result.links
+        cluster.do(RecordFindings(topology, Source.SCAN, *terms, **options))
+        return len(cluster.state.records.findings)
+
+    assert scan(without_hosts(plan, "a1", "a2", "a3", "a4", "b1", "b2", "b3"), confirmed=True) == 14
+    assert scan(without_hosts(plan, "a1", "a2", "a3", "a4", "b1", "b4")) == 12
+    plan["links"][0]["gbps"] /= 2
+    assert scan(plan) == 1
+    cluster.replace_fabric(plan)
+    assert not cluster.state.records.findings

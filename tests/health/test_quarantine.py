@@ -171,7 +171,7 @@ def test_a_held_link_is_closed_to_new_jobs_and_one_in_maintenance_to_all():
     assert site.rates("old") == [75]
     work = {"owner": "operator", "cause": "a bend", "maintenance": True}
     for name in ("link:leaf-a-2", "switch:leaf-b", "a1"):
-        with pytest.raises(Refusal, match="1 job would suffer"):
+        with pytest.raises(Refusal, match="old would suffer"):
             site.do(commands.PlaceHold(part(name), **work))
     site.do(commands.PlaceHold(part("link:leaf-a-2"), **work, ends_at=site.now + 60, force=True))
     assert site.rates("old") == [50]

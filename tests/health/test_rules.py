@@ -217,3 +217,15 @@ def test_a_lift_forgets_a_symptom_only_if_no_agent_still_reports_it(site):
     site.evidence.out_of_date.add("a2")
     site.wait()
     assert site.held().keys() == {"a1"}
+
+
+@pytest.mark.parametrize("forgiven_by", ["a lift", "maintenance"])
+def test_old_counts_are_forgiven_until_they_have_left_the_window(site, forgiven_by):
+    site.evidence.excused = {part("a1")} if forgiven_by == "maintenance" else ()
+    site.symptoms("a1", "symbol_errors")
+    site.evidence.excused = ()
+    site.lift("a1", "health:symbol_errors")
+    site.wait(HOUR - 1)
+    assert not site.held()
+    site.wait(2)
+    assert site.held() == {"a1": ["symbol_errors"]}

@@ -38,8 +38,8 @@ def test_quarantine_spares_and_maintenance_survive_a_restart(start, db, run):
     hosts = server.submit("x", 24)["hosts"]
     run("health report dcgm --host", hosts[1], "--failed", "Xid 79")
     assert "The breaker tripped" in run("health report dcgm --host b1 --failed hot")
-    assert "1 job would suffer" in run("switch maintain leaf-a --cause fans", status=1)
-    assert "x still need it" in run("switch drain leaf-a --cause fans --timeout 0", status=1)
+    assert "x would suffer" in run("switch maintain leaf-a --cause fans", status=1)
+    assert "still needed by x" in run("switch drain leaf-a --cause fans --timeout 0", status=1)
     run("link maintain b1:n0-leaf-b --cause bend --until +1h")
 
     shown = ["health show", "health rules", "health breaker", "holds", "spares show", "job show x"]
@@ -119,9 +119,9 @@ def test_a_bad_scan_is_refused_and_the_last_good_one_stays(start, run, tmp_path)
         return run("discover --once", *flags, "cat", tmp_path / "scan", status=status)
 
     assert "Missing: 8" in scan(without_hosts(whole, "b4"))
-    assert "empty" in scan("", status=1)
+    assert "printed nothing" in scan("", status=1)
     assert "line 1" in scan(json.dumps(whole)[:-99], status=1)
-    assert "lacks 49 of 66 links" in scan(racks(2), status=1)
+    assert "lacks 41 of 66 links" in scan(racks(2), status=1)
     assert "status 1" in run("discover --once false", status=1)
     server.restart()
     gone = server.http.get("/v1/links/b4:n0-leaf-b").json()
@@ -170,3 +170,13 @@ def test_a_tenants_scheduler_neither_reads_anothers_names_nor_ends_a_quarantine(
         assert own.delete(f"/v1/hosts/{host}/holds/health:test-secret").status_code == 403
         work = {"cause": "work", "maintenance": True, "force": True}
         assert own.put(f"/v1/hosts/{host}/holds/me", json=work).status_code == 403
+
+
+def test_an_uplink_that_flaps_in_scans_is_not_held_against_the_hosts_behind_it(start, run):
+    whole = racks(1, 4)
+    server, cut_off = start(whole), without_hosts(whole, "a1")
+    cut_off["links"] = [one for one in cut_off["links"] if one["a"] != "leaf-a"]
+    run("health set flapping --more-than 0.5 --clear-below 0.5")
+    server.http.post("/v1/fabric/scans", json=cut_off).raise_for_status()
+    faults = eventually(lambda: server.http.get("/v1/health").json()["faults"])
+    assert [fault["name"] for fault in faults] == ["leaf-a-spine"]

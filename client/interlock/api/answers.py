@@ -197,9 +197,13 @@ class Names(Answer):
 class FabricPreview(Answer):
     hosts_added: Names
     hosts_removed: Names
+    hosts_changed: Names
+    """In their GPUs, labels or NVLink domain."""
     links_added: Names
     links_removed: Names
     links_rerated: Names
+    held_or_slow_links_removed: Names
+    """If one has only changed its id, it will count as sound."""
     jobs_losing_hosts: Names
     """With any, it needs `force`."""
     large_loss: str | None

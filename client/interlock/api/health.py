@@ -167,7 +167,7 @@ class SeenCable(Answer):
 
 class Finding(Answer):
     flaw: str
-    """`missing`, `slow`, `miscabled`, `wrong_rail`, `unexpected`, `moved` or `weak_rail`."""
+    """Such as `missing`, `slow`, `miscabled`, `wrong_rail`, `unexpected` or `weak_rail`."""
     kind: str
     name: str
     message: str

@@ -16,14 +16,11 @@ def record_findings(edit: Edit, command: RecordFindings) -> None:
     if command.topology is not records.fabric.topology:
         raise Refusal(Why.WRONG_STATE, "the fabric was replaced meanwhile; send it again")
     new = {one.key: one for one in command.findings}
-    lost = sum(one.gbps == 0 for one in new.values())
+    before = (records.findings.get(key) for key, one in new.items() if one.gbps == 0)
+    lost = sum(old is None or old.gbps != 0 for old in before)
     if lost > MUCH * command.links and not command.confirmed:
-        is_known = (records.findings.get(key) for key, one in new.items() if one.gbps == 0)
-        if not all(old and old.gbps == 0 for old in is_known):
-            raise Refusal(
-                Why.NEEDS_CONFIRMING,
-                f"it lacks {lost:,} of {command.links:,} links; if they are down, confirm it",
-            )
+        message = f"it lacks {lost:,} of {command.links:,} links; if they are down, confirm it"
+        raise Refusal(Why.NEEDS_CONFIRMING, message)
     scope, nodes = command.scope, command.topology.node_index
     settled = [
         old
@@ -49,9 +46,13 @@ def follow_fabric(edit: Edit) -> None:
     topology = records.fabric.topology
 
     def is_settled(one: Finding) -> bool:
+        if one.source is Source.LISTING:
+            return True  # it was about the old fabric's domains
         if one.flaw is Flaw.UNEXPECTED or not has_part(topology, one.part):
             return has_part(topology, one.part) == (one.flaw is Flaw.UNEXPECTED)
         link = topology.link_index.get(one.part.name)
+        if one.flaw is Flaw.SLOW and link is not None:
+            return bool(topology.fabric.links.gbps[link] <= (one.gbps or 0))
         if one.seen is None or link is None:
             return False
         return (topology.lower_end(link), topology.upper_end(link)) == one.seen[:2]

@@ -9,7 +9,7 @@ from interlock_control.events import Kind
 from interlock_control.records import Changes, Records
 from interlock_control.state import Edit
 from interlock_topology.holds import Hold
-from interlock_topology.names import counted
+from interlock_topology.names import some
 from interlock_topology.parts import Part, Sort, has_part, link_ids_of, unknown_part
 
 
@@ -35,7 +35,9 @@ def place_hold(edit: Edit, command: PlaceHold) -> None:
     if command.maintenance and not command.force and not any(h.maintenance for h in holds):
         dependence = Dependence(state.planner.capacity, state.planner.ledger.claims, [part])
         if jobs := dependence.jobs_on(part):
-            message = f"{counted(len(jobs), 'job')} would suffer; drain it first, or force it"
+            message = (
+                f"{some([job.owner for job in jobs])} would suffer; drain it first, or force it"
+            )
             raise Refusal(Why.HOSTS_BUSY, message)
     old = find_hold(state.records, part, command.owner)
     since = old.since if old else edit.now

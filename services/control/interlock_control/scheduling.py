@@ -39,6 +39,8 @@ def settle(state: State, now: float) -> Iterator[Changes]:
         if isinstance(verdict, Offer):
             admit(edit, state.live[waiter.job], verdict, "its turn came")
         yield edit.changes
+    if state.review_at == -math.inf:  # a job has named a spare
+        yield replacing.keep_spares(state, now)
 
 
 def with_offer(state: State, job: Job, offer: Offer, now: float) -> Job:

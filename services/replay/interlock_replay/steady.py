@@ -32,7 +32,7 @@ def steady_trace(
         jobs.append(TraceJob(len(jobs) + 1, now, duration_s, size * gpus_each))
         now += rng.expovariate(per_s)
     described = (
-        f"generated jobs, by seed {seed}: {load:.0%} load, on {sizes[0]} to {sizes[-1]} hosts "
-        "(each power of two as often), for a day on average"
+        f"generated jobs, by seed {seed}: {load:.0%} load, on {' or '.join(map(str, sizes))} "
+        "hosts, for a day on average"
     )
     return Trace(jobs, {}), described

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 
 from interlock_control import link_rates
 from interlock_control.commands import RecordFindings, Refusal, ReportHealth
@@ -116,15 +117,19 @@ class Watchdog:
             await self._leader.execute(ReportHealth(faults, from_rules=True))
 
     def _see_links(self, records: Records, now: float) -> None:
-        """A link's agent counts its flaps. Scans count those of the rest."""
+        """A link's agent counts its flaps. Scans count those of the rest, as far as they reach."""
         topology, evidence = records.fabric.topology, self.monitor.evidence
         scanned = _down(link_rates.scanned(records)) & topology.link_index.keys()
-        for link in scanned - self._scanned_down:
-            if (
-                topology.lower_end(topology.link_index[link])[0]
-                not in self.monitor.silence.connected
-            ):
-                evidence.see_flaps(link, 1, now)
+
+        @cache
+        def is_out_of_reach(switch: str) -> bool:
+            return scanned.issuperset(link_ids_of(topology, Part(Sort.SWITCH, switch)))
+
+        for link_id in scanned - self._scanned_down:
+            link = topology.link_index[link_id]
+            has_agent = topology.lower_end(link)[0] in self.monitor.silence.connected
+            if not has_agent and not is_out_of_reach(topology.upper_end(link)[0]):
+                evidence.see_flaps(link_id, 1, now)
         self._scanned_down = scanned
         evidence.down = scanned | (_down(records.observed_gbps) & topology.link_index.keys())
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from fastapi import APIRouter, Request, Response
 
 from interlock import api
+from interlock_control import link_rates
 from interlock_control.commands import RecordFindings, ReplaceFabric
 from interlock_control.inventory import lost_hosts
 from interlock_control.records import StoredFabric
@@ -128,12 +129,14 @@ def _standing(caller: Caller) -> Iterator[Finding]:
 def _preview(caller: Caller, fabric: StoredFabric) -> api.FabricPreview:
     view = caller.leader.view
     old, new = view.records.fabric.topology, fabric.topology
+    changes, records = changes_between(old, new), view.records
+    limited = link_rates.allowed(records, for_new_jobs=True).keys() | records.observed_gbps.keys()
+    lists = vars(changes) | {
+        "held_or_slow_links_removed": [link for link in changes.links_removed if link in limited],
+        "jobs_losing_hosts": list(lost_hosts(view.live.values(), old, new)),
+    }
     listed: dict[str, Any] = {
         what: api.Names(count=len(names), first=names[:_NAMES_LISTED])
-        for what, names in vars(changes_between(old, new)).items()
+        for what, names in lists.items()
     }
-    jobs = list(lost_hosts(view.live.values(), old, new))
-    stranded = api.Names(count=len(jobs), first=jobs[:_NAMES_LISTED])
-    return api.FabricPreview(
-        **listed, jobs_losing_hosts=stranded, large_loss=large_loss(old, new, bool(view.live))
-    )
+    return api.FabricPreview(**listed, large_loss=large_loss(old, new, bool(view.live)))

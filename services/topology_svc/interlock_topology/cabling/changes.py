@@ -16,6 +16,7 @@ MUCH = 0.5
 class FabricChanges:
     hosts_added: list[str]
     hosts_removed: list[str]
+    hosts_changed: list[str]
     links_added: list[str]
     links_removed: list[str]
     links_rerated: list[str]
@@ -29,6 +30,11 @@ def changes_between(old: Topology, new: Topology) -> FabricChanges:
     return FabricChanges(
         hosts_added=sorted(new.host_index.keys() - old.host_index.keys(), key=natural_key),
         hosts_removed=sorted(old.host_index.keys() - new.host_index.keys(), key=natural_key),
+        hosts_changed=[
+            host.name
+            for host in old.hosts
+            if host.name in new.host_index and host != new.hosts[new.host_index[host.name]]
+        ],
         links_added=[link_id for link_id in there if link_id not in old.link_index],
         links_removed=[ids[link] for link in np.flatnonzero(position < 0).tolist()],
         links_rerated=[ids[link] for link in np.flatnonzero(rerated).tolist()],

@@ -14,6 +14,7 @@ class Flaw(StrEnum):
     WRONG_RAIL = "wrong_rail"
     UNEXPECTED = "unexpected"
     MOVED = "moved"
+    RENAMED = "renamed"
     WEAK_RAIL = "weak_rail"
 
 

@@ -1,6 +1,6 @@
 """Compares two fabrics by their hosts and domains, where one of them names no cables."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
 from interlock_topology.cabling.findings import Finding, Flaw, Source
@@ -39,14 +39,17 @@ def _moved(
     intended: Topology, seen: Topology, shared: list[tuple[int, int]], level: int
 ) -> Iterator[tuple[str, str]]:
     was, now = intended.domain_of[level].tolist(), seen.domain_of[level].tolist()
-    went_to: dict[int, Counter[int]] = defaultdict(Counter)
+    home: dict[int, int] = {}
+    taken = set()
+    for (ours, theirs), _ in Counter((was[a], now[b]) for a, b in shared).most_common():
+        if ours not in home and theirs not in taken:  # one to one, or two racks could pass for one
+            home[ours] = theirs
+            taken.add(theirs)
+    noun = level_name(level)
     for ours, theirs in shared:
-        went_to[was[ours]][now[theirs]] += 1
-    home = {domain: counts.most_common(1)[0][0] for domain, counts in went_to.items()}
-    for ours, theirs in shared:
-        if now[theirs] != (usual := home[was[ours]]):
+        if now[theirs] != home.get(was[ours]):
             yield (
                 intended.hosts[ours].name,
-                f"it is listed in {level_name(level)} {seen.domain_name(level, now[theirs])}, "
-                f"and the rest of its {level_name(level)} in {seen.domain_name(level, usual)}",
+                f"it is listed in {noun} {seen.domain_name(level, now[theirs])}, which is not "
+                f"its {noun}, {intended.domain_name(level, was[ours])}",
             )

@@ -1,6 +1,6 @@
 """Compares a fabric with a scan of its cables, in time that is linear in the links."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
@@ -30,7 +30,9 @@ class Comparison:
 
 def compare_cables(topology: Topology, scan: Reading) -> Comparison:
     fabric, tier = topology.fabric, topology.wiring.tier
-    cables = _cables(topology, scan)
+    cables = _cables(topology, scan, {})
+    if renamed := _renamed_switches(topology, scan, cables):
+        cables = _cables(topology, scan, renamed)
     seen = {end.node for cable in cables.values() for end in cable[:2]}
     sideways = tier[topology.wiring.lower] > 0
     subnet = components(len(tier), topology.wiring.lower[sideways], topology.wiring.upper[sideways])
@@ -41,6 +43,9 @@ def compare_cables(topology: Topology, scan: Reading) -> Comparison:
     covered = np.isin(subnet, subnet[switches])
     links = np.flatnonzero(covered[topology.wiring.upper]).tolist()
     findings = list(_Matching(topology, links, cables).findings())
+    for new, old in renamed.items():
+        message = f"the switch with its cables is now called {new}"
+        findings.append(Finding(Flaw.RENAMED, Source.SCAN, Part(Sort.SWITCH, old), message, old))
     scope = frozenset(map(fabric.node_name, np.flatnonzero(covered).tolist()))
     return Comparison(findings, scope, len(links))
 
@@ -57,13 +62,13 @@ def misplaced(topology: Topology, link: int, there: End, source: Source, scope: 
     return Finding(flaw, source, part, message, scope, seen=Cable(lower, there, float(gbps)))
 
 
-def _cables(topology: Topology, scan: Reading) -> dict[str, Cable]:
+def _cables(topology: Topology, scan: Reading, renamed: dict[str, str]) -> dict[str, Cable]:
     """By the scan's ids, with the fabric's names, and by the fabric's tiers the lower end first."""
     fabric, links = scan.fabric, scan.fabric.links
     names, ranks = [], []
     for node, tier in enumerate(fabric.node_tiers().tolist()):
         own = fabric.node_name(node)
-        name = node_name(topology, (own, *scan.guids.get(own, ()))) or own
+        name = renamed.get(own) or node_name(topology, (own, *scan.guids.get(own, ()))) or own
         known = topology.node_index.get(name)
         names.append(name)
         ranks.append(tier if known is None else topology.wiring.tier.item(known))
@@ -76,6 +81,29 @@ def _cables(topology: Topology, scan: Reading) -> dict[str, Cable]:
         ends = End(names[a], a_port), End(names[b], b_port)
         cables[link_id] = Cable(*(ends if ranks[a] <= ranks[b] else ends[::-1]), gbps)
     return cables
+
+
+def _renamed_switches(
+    topology: Topology, scan: Reading, cables: dict[str, Cable]
+) -> dict[str, str]:
+    """The absent switch whose cables each unknown one mostly has, by the unknown one's name."""
+    seen = {end.node for cable in cables.values() for end in cable[:2]}
+    unknown = seen.intersection(s.name for s in scan.fabric.switches) - topology.node_index.keys()
+    absent = [switch.name for switch in topology.fabric.switches if switch.name not in seen]
+    led_to = {
+        End(*far): name
+        for name in (absent if unknown else ())
+        for link in topology.links_at(topology.node_index[name]).tolist()
+        for far in (topology.lower_end(link), topology.upper_end(link))
+        if far[0] != name and far[1]
+    }
+    votes: dict[str, Counter[str | None]] = defaultdict(Counter)
+    for near, far in (ends for c in cables.values() for ends in (c[:2], c[1::-1])):
+        if near.node in unknown and far.node in topology.node_index:
+            votes[near.node][led_to.get(far)] += 1
+    best = ((new, *counts.most_common(1)[0], counts.total()) for new, counts in votes.items())
+    by_old = {old: new for new, old, count, total in best if old and 2 * count > total}
+    return {new: old for old, new in by_old.items()}
 
 
 class _Matching:
@@ -95,14 +123,14 @@ class _Matching:
     def findings(self) -> Iterator[Finding]:
         for likeness in (_both_ends, _lower_end_and_switch, _switches):
             for link, intended, cable in self._pairs(likeness, _is_same_cable):
-                if cable.gbps < intended.gbps * _SLOWER:
-                    message = f"it runs at {cable.gbps:g} Gbit/s, not {intended.gbps:g}"
-                    yield self._finding(Flaw.SLOW, link, message, cable.gbps)
+                yield from self._if_slow(link, intended, cable)
         for link, intended, cable in self._pairs(lambda cable: cable.lower.port and cable.lower):
             yield self._moved(link, intended, cable)
         for link, intended, cable in self._pairs(lambda cable: cable.upper.port and cable.upper):
             # An HCA that has lost its description goes by its GUID, and still works.
-            if not cable.lower.node.startswith("0x"):
+            if cable.lower.node.startswith("0x"):
+                yield from self._if_slow(link, intended, cable)
+            else:
                 message = f"{intended.upper} has {cable.lower} in place of {intended.lower}"
                 gbps = min(cable.gbps, intended.gbps) * (cable.lower.node == intended.lower.node)
                 yield self._finding(Flaw.MISCABLED, link, message, gbps, cable)
@@ -127,6 +155,11 @@ class _Matching:
             ids = alike.get(key) if (key := likeness(intended)) else None
             if ids and fits(intended, self._cables[ids[-1]]):
                 yield link, self._links.pop(link), self._cables.pop(ids.pop())
+
+    def _if_slow(self, link: int, intended: Cable, cable: Cable) -> Iterator[Finding]:
+        if cable.gbps < intended.gbps * _SLOWER:
+            message = f"it runs at {cable.gbps:g} Gbit/s, not {intended.gbps:g}"
+            yield self._finding(Flaw.SLOW, link, message, cable.gbps)
 
     def _moved(self, link: int, intended: Cable, cable: Cable) -> Finding:
         """A host's cable works anywhere. An uplink counts if it reaches the same domain's tier."""

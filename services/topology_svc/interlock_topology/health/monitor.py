@@ -4,6 +4,7 @@ It compares what it believes with the stored checks each time, so a verdict that
 stored is simply given again.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -33,6 +34,7 @@ class Monitor:
         self.silence = Silence()
         self._rules = rules
         self._troubles: dict[Key, _Trouble] = {}
+        self._forgiven_at: dict[Key, float] = {}
 
     def follow(self, topology: Topology, rules: Mapping[str, Rule]) -> None:
         self._rules = rules
@@ -51,9 +53,10 @@ class Monitor:
 
     def verdicts(self, checks: Checks, now: float) -> list[Verdict]:
         """Where the stored checks are out of date."""
-        self._accept_pardons(checks)
+        self._accept_pardons(checks, now)
         verdicts = list(islice(self._note_new_agents(checks, now), _NEW_AGENTS_AT_ONCE))
         signs = self.evidence.signs(now) | self._silences(checks, now)
+        self._forgiven_at = {key: at for key, at in self._forgiven_at.items() if key in signs}
         for key in {**signs, **self._troubles}:
             stored = _stored(checks, *key)
             failing = stored if stored and not stored.healthy else None
@@ -67,7 +70,7 @@ class Monitor:
         part, name = key
         rule, present = self._rules.get(name), has_part(self.evidence.topology, part)
         is_news = (
-            sign is not None and not sign.excused and present and part not in self.evidence.excused
+            sign is not None and not sign.excused and present and not self._is_forgiven(key, now)
         )
         if rule is None or rule.action is Action.OFF or not (failing or is_news):
             self._troubles.pop(key, None)
@@ -91,6 +94,15 @@ class Monitor:
             is_due = now >= since + (rule.after_s or 0)
         return Check(name, False, cause, rule.action, now, lasts_until=until) if is_due else None
 
+    def _is_forgiven(self, key: Key, now: float) -> bool:
+        """Counts from before a lift, or from maintenance, stay in an agent's window for a while."""
+        if key[0] in self.evidence.excused:
+            self._forgiven_at[key] = now
+            return True
+        rule = self._rules.get(key[1])
+        window_s = (rule.within_s or 0) if rule else 0
+        return now < self._forgiven_at.get(key, -math.inf) + window_s
+
     def _is_known(self, key: Key) -> bool:
         """Whether the lack of a sign says that all is well."""
         part, name = key
@@ -99,11 +111,12 @@ class Monitor:
         needs_agent = part.sort is Sort.HOST and name not in NOT_FROM_SYMPTOMS
         return not needs_agent or part.name in self.evidence.examined
 
-    def _accept_pardons(self, checks: Checks) -> None:
+    def _accept_pardons(self, checks: Checks, now: float) -> None:
         """An operator who lifts a rule's hold removes its check, and the part starts afresh."""
         for part, name in [key for key, trouble in self._troubles.items() if trouble.stored]:
             if _stored(checks, part, name) is None:
                 del self._troubles[part, name]
+                self._forgiven_at[part, name] = now
                 if name == FLAPPING:
                     self.evidence.forget_flaps(part)
                 elif part.sort is Sort.HOST and part.name in self.evidence.out_of_date:
