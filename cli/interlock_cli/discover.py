@@ -131,10 +131,9 @@ def _grow(client: Client, output: bytes, findings: Findings, assumptions: Assump
         if len(seen.links) == len(served.fabric.links):
             return False
     elif why := why_not_succeed(served, Topology(seen)):
-        raise InputError(
-            f"the fabric has not grown, since {why}; give discover the flags that the fabric "
-            "was read with, or use `fabric apply`"
-        )
+        advice = "give discover the flags that it was read with, or use `fabric apply`"
+        log.warning("the fabric has not grown from this listing, since %s; %s", why, advice)
+        return False
     summary = client.replace_fabric(packed(seen))
     log.info("the fabric now has %d hosts and %d links", summary.hosts, summary.links)
     return True

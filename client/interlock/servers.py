@@ -2,6 +2,7 @@
 
 import os
 import random
+import ssl
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -34,7 +35,12 @@ class Servers:
         token = (token or os.environ.get("INTERLOCK_TOKEN") or "").strip()
         if not (token.isascii() and token.isprintable()):
             raise InterlockError("the token has a character that no token has")
-        self._http = httpx.Client(headers={"Authorization": f"Bearer {token}"} if token else {})
+        # Loading the authorities takes 0.1 s. Without them a context trusts nobody.
+        is_plain = all(str(url).startswith("http:") for url in self._urls)
+        self._http = httpx.Client(
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else True,
+        )
         self._timeout_s = timeout_s
         self._retry_s = retry_s
 

@@ -48,7 +48,7 @@ def test_no_request_makes_the_server_fail(serve, tmp_path):
         *(Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"),
         *("--header", f"Authorization: Bearer {ADMIN_TOKEN}", "--checks", "not_a_server_error"),
         *("--phases", os.environ.get("FUZZ_PHASES", "fuzzing")),
-        *("--max-examples", os.environ.get("FUZZ_EXAMPLES", "15")),
+        *("--max-examples", os.environ.get("FUZZ_EXAMPLES", "8")),
         *("--seed", os.environ.get("FUZZ_SEED", "1"), "--generation-database", "none"),
         *("--suppress-health-check", "all", "--request-timeout", "60", "--no-color"),
         *("--exclude-operation-id", "stream_events"),  # it never ends

@@ -20,7 +20,7 @@ from support.fabrics import racks
 from support.postgres import free_port
 from support.server import INTERLOCK, eventually
 
-SAMPLES = {int: 2**31 - 1, float: 0.1 + 0.2, str: "é'%s :x\n", bytes: bytes(range(256))}
+SAMPLES = {bool: True, int: 2**31 - 1, float: 0.1 + 0.2, str: "é'%s :x\n", bytes: bytes(range(256))}
 
 
 @contextmanager

@@ -1,11 +1,14 @@
 """Starts `interlock` from a process that has imported it, which saves most of a server's start."""
 
+import gc
 import multiprocessing
 import os
 import subprocess
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["interlock_cli.main", "interlock_cli.serve", "psycopg"])
+_CONTEXT.set_forkserver_preload(
+    ["interlock_cli.main", "interlock_cli.serve", "numpy.ma", "psycopg"]
+)
 
 
 class Forked:
@@ -33,6 +36,7 @@ class Forked:
 def _run(arguments, log_file, env):
     from interlock_cli.main import main
 
+    gc.freeze()  # or the first collection would copy every page
     os.environ.clear()
     os.environ.update(env)
     os.dup2(os.open(log_file, os.O_WRONLY | os.O_APPEND), 2)

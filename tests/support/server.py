@@ -50,7 +50,8 @@ class Server:
 
     def client(self, token):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        return httpx.Client(base_url=self.url, headers=headers, timeout=60)
+        verify = self.url.startswith("https:")  # loading the authorities takes 0.1 s
+        return httpx.Client(base_url=self.url, headers=headers, timeout=60, verify=verify)
 
     def launch(self):
         with self.log_file.open("a") as log:

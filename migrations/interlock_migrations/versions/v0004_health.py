@@ -28,6 +28,7 @@ def upgrade() -> None:
         "SELECT 'host', host, owner, cause, since, false FROM holds"
     )
     op.drop_table("holds")
+    op.rename_table("part_holds", "holds")
     op.create_table(
         "checks",
         *_part(),

@@ -66,7 +66,7 @@ jobs = sa.Table(
     sa.Index("jobs_by_sequence", "sequence", unique=True),
 )
 holds = sa.Table(
-    "part_holds",
+    "holds",
     metadata,
     *_part(),
     sa.Column("owner", sa.Text, primary_key=True),
