@@ -18,7 +18,7 @@ from interlock_topology.topology import Topology
 
 _LONGEST_CAUSE = 1000
 _MOST_DOUBLINGS = 5
-_NEW_AGENTS_AT_ONCE = 256
+_HOSTS_AT_ONCE = 256
 
 
 @dataclass(slots=True)
@@ -54,7 +54,7 @@ class Monitor:
     def verdicts(self, checks: Checks, now: float) -> list[Verdict]:
         """Where the stored checks are out of date."""
         self._accept_pardons(checks, now)
-        verdicts = list(islice(self._note_new_agents(checks, now), _NEW_AGENTS_AT_ONCE))
+        verdicts = list(islice(self._note_new_agents(checks, now), _HOSTS_AT_ONCE))
         signs = self.evidence.signs(now) | self._silences(checks, now)
         self._forgiven_at = {key: at for key, at in self._forgiven_at.items() if key in signs}
         for key in {**signs, **self._troubles}:
@@ -132,23 +132,29 @@ class Monitor:
                 yield part, Check(SILENT_AGENT, True, "", self._rules[SILENT_AGENT].action, now)
 
     def _silences(self, checks: Checks, now: float) -> dict[Key, Sign]:
-        silence, blamed = self.silence, set()
-        for host in list(silence.since):
+        silence, rule = self.silence, self._rules[SILENT_AGENT]
+
+        def is_watched(host: str) -> bool:
             part = Part(Sort.HOST, host)
-            check = _stored(checks, part, SILENT_AGENT)
-            if not (check or host in silence.newcomers) or not has_part(
-                self.evidence.topology, part
-            ):
-                del silence.since[host]
-            elif check and not check.healthy:
-                blamed.add(host)
-            elif part in self.evidence.excused:
-                silence.since[host] = now
+            has_had_agent = host in silence.newcomers or bool(_stored(checks, part, SILENT_AGENT))
+            return has_had_agent and host in self.evidence.topology.host_index
+
+        for host in list(islice(silence.since, _HOSTS_AT_ONCE)):  # in turn, since all may be silent
+            since = silence.since.pop(host)
+            if is_watched(host):
+                silence.since[host] = since
+        raised = (
+            part.name
+            for (part, name), one in self._troubles.items()
+            if name == SILENT_AGENT and one.stored
+        )
+        blamed = silence.since.keys() & raised
         excused = {part.name for part in self.evidence.excused if part.sort is Sort.HOST}
-        silent = silence.judge(blamed, excused, self._rules[SILENT_AGENT].mass_share or 0, now)
+        silence.since |= dict.fromkeys(excused & silence.since.keys(), now)
         return {
             (Part(Sort.HOST, host), SILENT_AGENT): Sign("its agent has gone silent", since)
-            for host, since in silent.items()
+            for host, since in silence.judge(blamed, excused, rule.mass_share or 0, now).items()
+            if (host in blamed or now >= since + (rule.after_s or 0)) and is_watched(host)
         }
 
 
