@@ -2,13 +2,14 @@
 
 import os
 import pwd
+import random
 import shutil
 import socket
 import subprocess
 import tempfile
 import time
 from contextlib import ExitStack, suppress
-from itertools import count
+from itertools import count, cycle
 from pathlib import Path
 
 import psycopg
@@ -21,9 +22,23 @@ def find_binaries():
     return next((folder for folder in folders if (folder / "postgres").exists()), None)
 
 
+def _own_ports():
+    """Under those that the kernel hands out, and apart from other workers', since a server may
+    bind its port seconds after it was chosen.
+    """
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports = list(range(20_000 + worker % 8, 32_000, 8))
+    random.SystemRandom().shuffle(ports)
+    return cycle(ports)
+
+
+_PORTS = _own_ports()
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", next(_PORTS))) as probe:
+            return probe.getsockname()[1]
 
 
 class Postgres:
