@@ -18,6 +18,11 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= _QUOTED_LENGTH else text[:_QUOTED_LENGTH] + "...")
 
 
+def one_line(text: str) -> str:
+    """With a space for each character that cannot be printed."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
 def some(names: Sequence[str], most: int = 4, total: int | None = None) -> str:
     """'a, b, c, d and 7 more'."""
     rest = (len(names) if total is None else total) - min(most, len(names))

@@ -111,13 +111,15 @@ class Topology:
     def links_at(self, node: int) -> Ints:
         return self._links_by_node[self._first_link[node] : self._first_link[node + 1]]
 
+    def find_nic(self, host: str, nic_name: str) -> int | None:
+        number = self.host_index[host]
+        own = range(*self.nics.start[number : number + 2].tolist())
+        return next((nic for nic in own if self.nics.names[nic] == nic_name), None)
+
     def nic_links(self, host: str, nic_name: str) -> list[int]:
         """Several for a bond, and none for a name that the host has no NIC of."""
-        number = self.host_index[host]
-        for nic in range(*self.nics.start[number : number + 2].tolist()):
-            if self.nics.names[nic] == nic_name:
-                return list(self.cuts.links(nic).tolist())
-        return []
+        nic = self.find_nic(host, nic_name)
+        return [] if nic is None else list(self.cuts.links(nic).tolist())
 
     def lower_end(self, link: int) -> tuple[str, str]:
         """The node that is nearer to the hosts, and its port."""

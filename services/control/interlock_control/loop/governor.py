@@ -122,11 +122,8 @@ class Governor:
 
     def report_link(self, host: str, nic_name: str, gbps: float) -> bool:
         """Whether that is news. Only the host's own NICs can be named."""
-        number, nics = self.topology.host_index[host], self.topology.nics
-        for nic in range(*nics.start[number : number + 2].tolist()):
-            if nics.names[nic] == nic_name:
-                return self.links.observe_nic(nic, gbps)
-        return False
+        nic = self.topology.find_nic(host, nic_name)
+        return nic is not None and self.links.observe_nic(nic, gbps)
 
     def runs_on(self, job_id: str, host: str) -> bool:
         return job_id in self.running.on_host.get(host, ())

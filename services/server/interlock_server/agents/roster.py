@@ -13,6 +13,7 @@ from interlock_control.loop.running import Running
 from interlock_proto.internal.relay_pb2 import Opening
 from interlock_proto.v1 import agent_pb2 as wire
 from interlock_server.agents.attachment import Attachment
+from interlock_topology.names import one_line
 
 _REPEAT_AFTER_S = 300.0
 _HELD = (wire.ENFORCEMENT_WEIGHTED, wire.ENFORCEMENT_CEILING)
@@ -131,6 +132,5 @@ class Roster:
 
 def _event(now: float, kind: Kind, agent: Agent, cause: str, jobs: Iterable[JobOnHost]) -> Event:
     """It has no tenant, so only readers who may see every job get it."""
-    printable = "".join(c if c.isprintable() else " " for c in cause)
     subjects = (f"host:{agent.host}", *(f"job:{job.id}" for job in jobs if job.nics))
-    return Event(now, kind, f"agent:{agent.host}", None, subjects, printable)
+    return Event(now, kind, f"agent:{agent.host}", None, subjects, one_line(cause))

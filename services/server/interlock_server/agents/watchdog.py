@@ -19,6 +19,7 @@ from interlock_topology.cabling.neighbours import Neighbour, compare_neighbours
 from interlock_topology.health.evidence import Symptom
 from interlock_topology.health.monitor import Monitor
 from interlock_topology.health.rules import Action, Rule
+from interlock_topology.names import one_line
 from interlock_topology.parts import Part, Sort, link_ids_of
 
 _EVERY_S = 0.5
@@ -174,8 +175,4 @@ def _down(rates: Mapping[str, float]) -> set[str]:
 
 
 def _printable(text: str) -> str:
-    return (
-        text[:255]
-        if text.isprintable()
-        else "".join(c if c.isprintable() else " " for c in text[:255])
-    )
+    return one_line(text[:255])
