@@ -1,6 +1,7 @@
 """Addresses, and gRPC ports that can hold many thousands of streams."""
 
 import ipaddress
+import logging
 import resource
 import socket
 from contextlib import suppress
@@ -99,7 +100,14 @@ class RotatingCertificate:
             return None
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """gRPC logs an error if a caller hangs up just as its status is sent, and may do so first."""
+    error = record.exc_info and record.exc_info[1]
+    return not (isinstance(error, grpc.aio.InternalError) and "SendStatusFromServer" in str(error))
+
+
 def new_server(max_message_bytes: int) -> grpc.aio.Server:
+    logging.getLogger("grpc._cython.cygrpc").addFilter(_is_news)
     limit = "grpc.max_receive_message_length", max_message_bytes
     return grpc.aio.server(options=(*_OPTIONS, limit))
 

@@ -1,6 +1,7 @@
 """A campaign from start to end: bring a cluster up, inject faults, let it settle, read it all."""
 
 import asyncio
+import re
 from collections import Counter
 from contextlib import asynccontextmanager, suppress
 from random import Random
@@ -150,8 +151,8 @@ class Campaign:
                         await self.cluster.http.post(url, json={"epoch": epoch})
                     await asyncio.sleep(0.2)
         for node in self.cluster.nodes:
-            if "Traceback" in node.log_file.read_text():
-                self.journal.add("trouble", what=f"{node.log_file.name} has a traceback")
+            if found := re.search(r".*\n.*Traceback.*(\n .*)*", node.log_file.read_text()):
+                self.journal.add("trouble", what=f"{node.log_file.name} has: {found[0]}")
         self.journal.add(
             "final",
             leaders=[leader.name for leader in leaders],
