@@ -1,5 +1,7 @@
 """Where a job should go, by the kind of job that it is."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from interlock_admission.demand import Demand
@@ -9,6 +11,9 @@ from interlock_admission.room import Offer, Room
 from interlock_admission.search import Search
 from interlock_topology.arrays import Bools
 from interlock_topology.topology import RACK
+
+Placer = Callable[[Demand, Pool, Room], Offer | None]
+"""`place`, or a baseline that a replay puts in its stead."""
 
 
 def place(demand: Demand, pool: Pool, room: Room) -> Offer | None:

@@ -11,7 +11,7 @@ from interlock_admission.demand import Demand, Unsatisfiable
 from interlock_admission.gpus import offer_on
 from interlock_admission.ledger import Claim, Ledger
 from interlock_admission.load import GpuIndices, job_load
-from interlock_admission.placement import place, place_pinned
+from interlock_admission.placement import Placer, place_pinned
 from interlock_admission.pools import Pools
 from interlock_admission.reasons import Code, Reason, figure, round_down
 from interlock_admission.room import Offer, Room
@@ -30,8 +30,10 @@ class Planner:
         held_hosts: Iterable[str],
         spare_hosts: Iterable[str],
         reservations: Mapping[str, Reservation],
+        place: Placer,
     ) -> None:
         self.topology = topology
+        self._place = place
         self.capacity = Capacity(topology, link_gbps)
         self.ledger = Ledger(topology, self.capacity)
         self.standing = Standing(topology, self.ledger, reservations)
@@ -208,7 +210,7 @@ class Planner:
         if demand.hosts:
             return place_pinned(demand, self._pools.pinned(demand), room)
         pools = self._pools.for_demand(demand)
-        offers = [offer for pool in pools if (offer := place(demand, pool, room))]
+        offers = [offer for pool in pools if (offer := self._place(demand, pool, room))]
         if len(offers) > 1:
             offers.sort(key=room.rank)
         return offers[0] if offers else None

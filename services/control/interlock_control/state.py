@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
+from interlock_admission.placement import Placer, place
 from interlock_admission.planner import Planner
 from interlock_admission.queue import Queue, QueueRules
 from interlock_control import link_rates
@@ -13,9 +14,12 @@ from interlock_topology.parts import Sort
 
 
 class State:
-    def __init__(self, records: Records, rules: QueueRules, now: float) -> None:
+    def __init__(
+        self, records: Records, rules: QueueRules, now: float, place: Placer = place
+    ) -> None:
         self.records = records
         self.rules = rules
+        self._place = place
         self.next_sequence = 1 + max((job.sequence for job in records.jobs.values()), default=0)
         self.live: dict[str, Job] = {}
         self.below_guarantee: set[str] = set()
@@ -43,7 +47,9 @@ class State:
         allowed = link_rates.allowed(records, for_new_jobs=True)
         link_gbps = link_rates.combined(topology, allowed, records.observed_gbps)
         held = (part.name for part in records.holds if part.sort is Sort.HOST)
-        self.planner = Planner(topology, link_gbps, held, records.spares, records.reservations)
+        self.planner = Planner(
+            topology, link_gbps, held, records.spares, records.reservations, self._place
+        )
         self.queue = Queue(self.planner, records.tenants, self.rules)
         claims = []
         for job in self.live.values():
