@@ -53,7 +53,12 @@ def test_six_jobs_on_four_zones_of_four_racks_of_16(name, expected):
 def test_the_tightest_domain_that_holds_the_job_and_the_tightest_rack_for_its_tail(name):
     assert by_rack(name, [[8, 5, 3], [4, 4, 8]], 4) == [[0, 0, 0], [4, 0, 0]]
     assert by_rack(name, [[8, 8, 8], [3, 7, 5]], 10) == [[0, 0, 0], [3, 7, 0]]
-    assert by_rack(name, [[6, 2, 6], [1, 1, 1], [4, 0, 4]], 17)[:2] == [[6, 2, 6], [1, 1, 1]]
+
+
+def test_kueue_fits_the_tail_to_a_zone_and_slurm_to_a_leaf():
+    zones = [[6, 2, 6], [1, 1, 1], [4, 0, 4]]
+    assert by_rack(KUEUE, zones, 17) == [[6, 2, 6], [1, 1, 1], [0, 0, 0]]
+    assert by_rack(SLURM, zones, 17) == [[6, 2, 6], [0, 0, 0], [3, 0, 0]]
 
 
 def test_slurm_finishes_a_zone_where_kueue_takes_the_emptiest_racks_of_two():
