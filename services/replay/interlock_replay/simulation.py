@@ -2,9 +2,11 @@
 
 import heapq
 import math
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+
+import numpy as np
 
 import interlock_control as control
 from interlock_admission.queue import QueueRules
@@ -14,21 +16,37 @@ from interlock_control import commands
 from interlock_control.events import Kind
 from interlock_control.records import Changes, Job, JobState, Records, Request, Site, StoredFabric
 from interlock_control.state import State
+from interlock_replay.enforcement import Enforcement
 from interlock_replay.faults import Fault
-from interlock_replay.workload import Workload
+from interlock_replay.link_faults import LinkFault, changes_of_rate
+from interlock_replay.network.network import DEFAULT_QUEUE_PAIRS, Network, Pace
+from interlock_replay.network.routes import Routing
+from interlock_replay.policies import Policy
+from interlock_replay.progress import Progress
+from interlock_replay.workload import Task, Workload
+from interlock_replay.yardstick import Yardstick
 from interlock_topology.health.checks import Check
 from interlock_topology.health.rules import Action
 from interlock_topology.parts import Part, Sort
 from interlock_topology.topology import Topology
 
-POLICIES = ("interlock",)
-
-_TENANT = Tenant("trace", priority=0)
+_TENANT = Tenant("trace", priority=7)
+_UNHINDERED = Pace(1.0, 1.0, np.ones(1))
 
 
 @dataclass(frozen=True)
-class Adversity:
+class Scenario:
+    """All that is the same for each policy."""
+
+    topology: Topology
+    workload: Workload
+    yardstick: Yardstick
+    rules: QueueRules = field(default_factory=QueueRules)
+    routing: Routing | None = Routing.ADAPTIVE
+    """With none, the network slows no job."""
+    queue_pairs: int = DEFAULT_QUEUE_PAIRS
     faults: Sequence[Fault] = ()
+    link_faults: Sequence[LinkFault] = ()
     restart_s: float = 0.0
     """What a job loses each time that it has to start again."""
     spares_per_zone: int = 0
@@ -36,7 +54,7 @@ class Adversity:
 
 @dataclass
 class Toll:
-    """What the faults came to. Times are GPU-seconds."""
+    """What the hosts' faults came to. Times are GPU-seconds."""
 
     interruptions: int = 0
     replacements: int = 0
@@ -51,77 +69,71 @@ class Toll:
 
 @dataclass
 class Run:
-    completed: list[Job] = field(default_factory=list)
+    completed: list[Progress] = field(default_factory=list)
     refused: list[str] = field(default_factory=list)
     """Why, for each job that the fabric could never carry."""
     toll: Toll = field(default_factory=Toll)
 
 
-@dataclass(slots=True)
-class _Progress:
-    hosts: tuple[str, ...]
-    gpus: int
-    work_s: float
-    """What is left once it has started, or started again."""
-    since: float
-    """From when it works; or, if it is stalled, when it stopped."""
-    stalled: bool = False
-
-
-def simulate(
-    topology: Topology,
-    workload: Workload,
-    rules: QueueRules,
-    on_done: Callable[[], object],
-    adversity: Adversity | None = None,
-) -> Run:
+def simulate(scenario: Scenario, policy: Policy, on_done: Callable[[], object] = int) -> Run:
     """`on_done` is called for each job, when it ends or is refused."""
-    return _Simulation(topology, workload, rules, on_done, adversity or Adversity()).run()
+    return _Simulation(scenario, policy, on_done).run()
 
 
 class _Simulation:
     """Plays the scheduler and the hardware. It keeps its own account of which hosts are faulty."""
 
-    def __init__(
-        self,
-        topology: Topology,
-        workload: Workload,
-        rules: QueueRules,
-        on_done: Callable[[], object],
-        adversity: Adversity,
-    ) -> None:
-        faults = adversity.faults
-        self._now = min([workload.jobs[0][0].submit_s, *(fault.start_s for fault in faults[:1])])
-        site = Site(spares=SparePolicy(adversity.spares_per_zone, replace=True))
-        records = Records(StoredFabric(topology), site, {_TENANT.name: _TENANT})
-        self._state = State(records, rules, self._now)
-        self._topology, self._on_done, self._restart_s = topology, on_done, adversity.restart_s
-        self._run = Run()
-        self._arrivals = workload.jobs[::-1]
+    def __init__(self, scenario: Scenario, policy: Policy, on_done: Callable[[], object]) -> None:
+        topology, faults, routing = scenario.topology, scenario.faults, scenario.routing
+        self._scenario, self._policy, self._on_done = scenario, policy, on_done
+        self._arrivals = scenario.workload.tasks[::-1]
         starts = [(fault.start_s, False, fault.host) for fault in faults]
         ends = [(fault.end_s, True, fault.host) for fault in faults]
         self._changes_of_health = sorted(starts + ends, reverse=True)
-        self._faults_on: dict[str, int] = defaultdict(int)
-        self._running: dict[str, _Progress] = {}
+        self._changes_of_rate = changes_of_rate(topology, scenario.link_faults)[::-1]
+        self._faults_on: Counter[str] = Counter()
+        self._tasks: dict[str, Task] = {}
+        self._running: dict[str, Progress] = {}
+        self._stalled: dict[str, Progress] = {}
         self._endings: list[tuple[float, int, str]] = []
+        self._now = self._next_event()
+        site = Site(spares=SparePolicy(scenario.spares_per_zone, replace=True))
+        records = Records(StoredFabric(topology), site, {_TENANT.name: _TENANT})
+        self._state = State(records, scenario.rules, self._now, policy.place)
+        self._network = routing and Network(topology, routing, scenario.queue_pairs)
+        self._enforcement = Enforcement(topology) if policy.knows_links else None
+        self._run = Run()
 
     def run(self) -> Run:
-        while self._arrivals or self._endings or self._changes_of_health:
-            next_arrival = self._arrivals[-1][0].submit_s if self._arrivals else math.inf
-            next_change = self._changes_of_health[-1][0] if self._changes_of_health else math.inf
-            next_ending = self._endings[0][0] if self._endings else math.inf
-            self._advance(min(next_arrival, next_change, next_ending, self._state.queue.review_at))
+        while (next_event := self._next_event()) < math.inf:
+            self._advance(max(self._now, min(next_event, self._state.queue.review_at)))
             self._end_jobs()
             while self._changes_of_health and self._changes_of_health[-1][0] <= self._now:
                 self._change_health(*self._changes_of_health.pop()[1:])
+            links_changed = self._change_rates()
             self._settle()
-            if next_arrival <= self._now:
-                self._submit()
+            if self._arrivals and self._arrivals[-1].submit_s <= self._now:
+                self._submit(self._arrivals.pop())
+            self._repace(links_changed)
         self._run.toll.hosts_left_out = len(self._state.records.holds)
         return self._run
 
+    def _next_event(self) -> float:
+        endings = self._endings
+        while endings and not self._still_ends(*endings[0]):
+            heapq.heappop(endings)
+        return min(
+            endings[0][0] if endings else math.inf,
+            self._arrivals[-1].submit_s if self._arrivals else math.inf,
+            self._changes_of_health[-1][0] if self._changes_of_health else math.inf,
+            self._changes_of_rate[-1][0] if self._changes_of_rate else math.inf,
+        )
+
+    def _still_ends(self, at: float, _: int, job_id: str) -> bool:
+        return job_id in self._running and self._running[job_id].ends_at == at < math.inf
+
     def _advance(self, now: float) -> None:
-        topology, toll = self._topology, self._run.toll
+        topology, toll = self._scenario.topology, self._run.toll
         spare = sum(topology.hosts[topology.host_index[h]].gpus for h in self._state.records.spares)
         toll.spare += spare * (now - self._now)
         toll.spare_while_jobs_waited += spare * (now - self._now) * bool(self._state.queue)
@@ -129,24 +141,23 @@ class _Simulation:
 
     def _end_jobs(self) -> None:
         while self._endings and self._endings[0][0] <= self._now:
-            at, _, job_id = heapq.heappop(self._endings)
-            progress = self._running.get(job_id)
-            if progress and not progress.stalled and progress.since + progress.work_s == at:
-                self._do(commands.Release(job_id))
+            if self._still_ends(*(ending := heapq.heappop(self._endings))):
+                self._do(commands.Release(ending[2]))
 
-    def _submit(self) -> None:
-        job, demand = self._arrivals.pop()
-        request = Request(f"line-{job.line}", _TENANT.name, demand, duration_s=job.duration_s)
+    def _submit(self, task: Task) -> None:
+        job_id, demand = f"line-{task.number}", self._policy.asks(task.demand)
+        self._tasks[job_id] = task
+        request = Request(job_id, _TENANT.name, demand, task.priority, duration_s=task.limit_s)
         if refusal := self._do(commands.Submit(request)):
-            self._run.refused.append(f"line {job.line}: {refusal}")
+            self._run.refused.append(f"line {task.number}: {refusal}")
             self._on_done()
 
     def _change_health(self, is_end: bool, host: str) -> None:
         self._faults_on[host] += -1 if is_end else 1
         healthy = not self._faults_on[host]
-        for progress in self._running.values() if not healthy else ():
+        for job_id, progress in self._running.items() if not healthy else ():
             if host in progress.hosts and not progress.stalled:
-                self._stall(progress)
+                self._stall(job_id, progress)
         # Of a fault that ends as it starts, the end must still be the later word.
         observed_at = math.nextafter(self._now, math.inf) if healthy else self._now
         check = Check("trace", healthy, "a fault", Action.REPLACE, observed_at)
@@ -154,30 +165,54 @@ class _Simulation:
         if self._state.records.site.breaker.tripped_at is not None:
             self._do(commands.ResetBreaker())  # these faults are all real
 
+    def _change_rates(self) -> bool:
+        changes, before = self._changes_of_rate, len(self._changes_of_rate)
+        while changes and changes[-1][0] <= self._now:
+            _, link, gbps = changes.pop()
+            self._do(commands.SetLink(self._scenario.topology.fabric.links.ids[link], gbps))
+            if self._network:
+                self._network.set_link(link, gbps)
+        return len(changes) < before
+
     def _settle(self) -> None:
         while self._state.needs_review(self._now):
             for changes in control.settle(self._state, self._now):
                 self._note(changes)
-            for job in [self._state.live[one] for one, p in self._running.items() if p.stalled]:
+            for job in [self._state.live[job_id] for job_id in self._stalled]:
                 if any(one.new_host for one in job.replacements):
                     self._do(commands.Renew(job.id, revision=job.revision))
-        for job_id, progress in self._running.items():
-            if progress.stalled and not any(map(self._faults_on.get, progress.hosts)):
+        for job_id, progress in list(self._stalled.items()):
+            if not any(map(self._faults_on.get, progress.hosts)):
                 self._resume(self._state.live[job_id], progress)
 
-    def _stall(self, progress: _Progress) -> None:
-        toll = self._run.toll
-        toll.interruptions += 1
-        toll.restarting -= progress.gpus * max(0.0, progress.since - self._now)  # it was cut short
-        progress.work_s -= max(0.0, self._now - progress.since)
-        progress.since, progress.stalled = self._now, True
+    def _repace(self, links_changed: bool) -> None:
+        if not self._network:
+            return
+        if self._enforcement:
+            self._network.set_ceilings(self._enforcement.changes(self._state, links_changed))
+        for job_id, pace in self._network.new_paces().items():
+            progress = self._running[job_id]
+            progress.work_until(self._now)
+            progress.pace = pace
+            self._expect_end(job_id, progress)
 
-    def _resume(self, job: Job, progress: _Progress) -> None:
-        toll = self._run.toll
-        toll.stalled += progress.gpus * (self._now - progress.since)
-        toll.restarting += progress.gpus * self._restart_s
-        progress.since, progress.stalled = self._now + self._restart_s, False
-        heapq.heappush(self._endings, (progress.since + progress.work_s, job.sequence, job.id))
+    def _stall(self, job_id: str, progress: Progress) -> None:
+        toll, gpus = self._run.toll, progress.task.demand.gpus
+        toll.interruptions += 1
+        toll.restarting -= gpus * max(0.0, progress.since - self._now)  # it was cut short
+        progress.work_until(self._now)
+        progress.since, progress.stalled = self._now, True
+        self._stalled[job_id] = progress
+        if self._network:
+            self._network.stop(job_id)
+
+    def _resume(self, job: Job, progress: Progress) -> None:
+        toll, gpus, restart_s = self._run.toll, progress.task.demand.gpus, self._scenario.restart_s
+        toll.stalled += gpus * (self._now - progress.since)
+        toll.restarting += gpus * restart_s
+        progress.since, progress.stalled = self._now + restart_s, False
+        del self._stalled[job.id]
+        self._send(job, progress)
 
     def _do(self, command: commands.Command) -> commands.Refusal | None:
         outcome = control.apply(self._state, command, self._now)
@@ -190,9 +225,7 @@ class _Simulation:
         for job in changes.jobs.values():
             progress = self._running.get(job.id)
             if job.state is JobState.RELEASED:
-                del self._running[job.id]
-                self._run.completed.append(job)
-                self._on_done()
+                self._finish(job.id)
             elif job.state is JobState.ADMITTED:
                 new_hosts = set(job.hosts).difference(progress.hosts if progress else ())
                 toll.placed_on_faulty += any(map(self._faults_on.get, new_hosts))
@@ -203,6 +236,29 @@ class _Simulation:
                     self._start(job)
 
     def _start(self, job: Job) -> None:
-        work_s = job.request.duration_s or 0
-        self._running[job.id] = _Progress(job.hosts, job.request.demand.gpus, work_s, self._now)
-        heapq.heappush(self._endings, (self._now + work_s, job.sequence, job.id))
+        task, now, best_s = self._tasks[job.id], self._now, _UNHINDERED.step_s
+        if self._network and len(job.hosts) > 1:
+            best_s = self._scenario.yardstick.step_s(task.demand, task.behaviour)
+        pace = Pace(best_s, best_s, _UNHINDERED.samples_s)
+        self._running[job.id] = Progress(task, job.hosts, now, best_s, pace, now, task.duration_s)
+        self._send(job, self._running[job.id])
+
+    def _send(self, job: Job, progress: Progress) -> None:
+        assert job.grant is not None
+        if self._network and len(job.hosts) > 1:
+            index, task = self._scenario.topology.host_index, progress.task
+            hosts = np.array([index[name] for name in job.hosts])
+            self._network.start(job.id, task.behaviour, hosts, job.grant.gpu_indices, task.number)
+        self._expect_end(job.id, progress)
+
+    def _expect_end(self, job_id: str, progress: Progress) -> None:
+        heapq.heappush(self._endings, (progress.ends_at, progress.task.number, job_id))
+
+    def _finish(self, job_id: str) -> None:
+        progress = self._running.pop(job_id)
+        progress.work_until(self._now)
+        progress.released_at = self._now
+        if self._network:
+            self._network.stop(job_id)
+        self._run.completed.append(progress)
+        self._on_done()

@@ -1,27 +1,56 @@
-"""Turns a trace's jobs into requests, and says what it had to assume."""
+"""The jobs of a replay: what each asks for, and what it really does."""
 
 import math
+import random
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from interlock_admission.demand import DEFAULT_MAX_SLOWDOWN, Demand
+from interlock_admission.demand import DEFAULT_MAX_SLOWDOWN, Demand, Pattern
+from interlock_replay.network.phases import Behaviour, Talk
 from interlock_replay.trace import Trace, TraceJob
 from interlock_topology.names import counted
 from interlock_topology.topology import Topology
 
+STEP_S = (1.0, 3.0)
+COLLECTIVES = {Pattern.RING: 16, Pattern.CHAIN: 8, Pattern.ALL_TO_ALL: 256}
+"""In a step: buckets of gradients, micro-batches, and two for each layer of experts."""
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    number: int
+    """Its line, in a trace."""
+    submit_s: float
+    duration_s: float
+    """On its best hosts, with the fabric to itself."""
+    demand: Demand
+    behaviour: Behaviour
+    limit_s: float | None = None
+    priority: int = 0
+
 
 @dataclass(frozen=True)
 class Workload:
-    jobs: list[tuple[TraceJob, Demand]]
+    tasks: list[Task]
+    """In order of submission."""
+    is_generated: bool
     assumed: list[str]
+    skipped: dict[str, int] = field(default_factory=dict)
 
 
-def build_workload(trace: Trace, topology: Topology, default_profile: str) -> Workload:
-    usual_size = int(np.bincount(topology.gpus).argmax())
-    sizes = set(topology.gpus.tolist())
-    jobs = []
+def usual_host(topology: Topology) -> int:
+    """In GPUs."""
+    return int(np.bincount(topology.gpus).argmax())
+
+
+def build_workload(
+    trace: Trace, topology: Topology, default_profile: str, is_generated: bool = False
+) -> Workload:
+    """Says what it had to assume."""
+    usual_size, sizes = usual_host(topology), set(topology.gpus.tolist())
+    rng, tasks = random.Random(0), []
     guessed: Counter[str] = Counter()
     for job in trace.jobs:
         gpus, each = job.gpus, None
@@ -38,21 +67,21 @@ def build_workload(trace: Trace, topology: Topology, default_profile: str) -> Wo
         guessed["profile"] += job.profile is None
         guessed["gbps"] += job.gbps is None
         demand = Demand(gpus, each, profile=job.profile or default_profile, gbps=job.gbps)
-        jobs.append((job, demand))
+        behaviour = _as_declared(demand, each or usual_size, rng.uniform(*STEP_S))
+        tasks.append(Task(job.line, job.submit_s, job.duration_s, demand, behaviour))
 
     assumed = {
         "profile": f"the traffic profile {default_profile}",
         "gbps": f"the default guarantee (at most {DEFAULT_MAX_SLOWDOWN:.0%} slower than alone)",
         "size": "whole hosts, rounding the GPUs up,",
     }
-    return Workload(
-        jobs,
-        [
-            *(
-                f"{what} for {counted(guessed[k], 'job')}"
-                for k, what in assumed.items()
-                if guessed[k]
-            ),
-            "one tenant with no quota, and run times that the network does not change",
-        ],
-    )
+    said = [f"{what} for {counted(guessed[k], 'job')}" for k, what in assumed.items() if guessed[k]]
+    return Workload(tasks, is_generated, [*said, "one tenant with no quota"], trace.skipped)
+
+
+def _as_declared(demand: Demand, gpus_each: int, step_s: float) -> Behaviour:
+    """The dimensions that leave a host take equal parts of its `comm_fraction`."""
+    axes = [axis for axis in demand.grid if axis.size > 1 and axis.size * axis.stride > gpus_each]
+    seconds = step_s * demand.communicating
+    talks = tuple(Talk(axis, seconds / len(axes), COLLECTIVES[axis.pattern]) for axis in axes)
+    return Behaviour(step_s - seconds, talks)

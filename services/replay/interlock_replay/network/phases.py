@@ -1,0 +1,170 @@
+"""A placed job's step: computing, and then one phase on the wires for each of its dimensions."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from interlock_admission.demand import Axis
+from interlock_admission.load import GpuIndices
+from interlock_replay.network.collectives import Exchange, exchange
+from interlock_replay.network.routes import NoRoute, Routes, Routing
+from interlock_topology.arrays import Floats, Ints, sum_by
+from interlock_topology.topology import NVLINK, Topology
+
+RACK_LATENCY_S = 3e-6
+LATENCY_BY_DISTANCE = (0, 1, 7, 15, 30)  # one node, a rack, a zone, a building, and beyond
+MOST_HASHED = 2**15
+"""Queue pairs between racks, in one phase. More are sprayed, as so many spread nearly evenly."""
+
+_MOST_CHANNELS = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Talk:
+    """What one dimension really does in a step, whatever the job has declared."""
+
+    axis: Axis
+    seconds: float
+    """At line rate."""
+    collectives: int
+    """That wait for each other, so each pays the latency."""
+    bursty: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Behaviour:
+    compute_s: float
+    talks: tuple[Talk, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Phase:
+    """Its flows wait for the slowest, so they have one speed, which is 1 at line rate."""
+
+    talk: Talk
+    wires: Ints
+    gbps: Floats  # at a speed of 1
+    weight: float = 1.0
+    """Its speed when each of its connections gets 1 Gbit/s."""
+    latency_s: float = 0.0
+    routed: bool = True
+
+    def speed(self, capacity_gbps: Floats) -> float:
+        """With the wires to itself."""
+        return float((capacity_gbps[self.wires] / self.gbps).min(initial=self.routed))
+
+
+def step_s(behaviour: Behaviour, phases: list[Phase], speeds: list[float]) -> float:
+    if not all(speeds):
+        return math.inf
+    paired = zip(phases, speeds, strict=True)
+    return behaviour.compute_s + sum(p.latency_s + p.talk.seconds / speed for p, speed in paired)
+
+
+class Wirer:
+    """Lays jobs' flows on the wires."""
+
+    def __init__(self, topology: Topology, routes: Routes, queue_pairs: int) -> None:
+        self._topology = topology
+        self._routes = routes
+        self._queue_pairs = queue_pairs
+        nic = topology.nics.of_link
+        links = np.flatnonzero(nic >= 0)
+        wires = np.where(routes.tail[links] < 0, links, routes.back(links))
+        self.sending_wires: Ints = wires[np.lexsort((routes.head[wires], nic[links]))]
+        """In order of NIC."""
+        self.first_of_nic: Ints = np.searchsorted(
+            np.sort(nic[links]), np.arange(len(topology.nics) + 1)
+        )
+        by_host = np.split(self.sending_wires, self.first_of_nic[topology.nics.start[1:-1]])
+        self._ports: list[list[int]] = [own.tolist() for own in by_host]
+
+    def phases(
+        self, behaviour: Behaviour, hosts: Ints, gpu_indices: GpuIndices, seed: int
+    ) -> list[Phase]:
+        """`seed` stands for the queue pairs' ports, which decide their hashes."""
+        domains = self._topology.domain_of[NVLINK, hosts]
+        number = {domain: n for n, domain in enumerate(dict.fromkeys(domains.tolist()))}
+        nodes = tuple(number[domain] for domain in domains.tolist())
+        channels = self._channels(hosts, gpu_indices, nodes)
+        a_host = hosts[np.unique(nodes, return_index=True)[1]]
+        line_gbps = float(self._topology.line_gbps[hosts].min())
+        phases = []
+        for index, talk in enumerate(behaviour.talks):
+            flows = exchange(talk.axis, tuple(map(len, gpu_indices)), nodes)
+            if flows is None:
+                phases.append(Phase(talk, hosts[:0], np.empty(0)))
+                continue
+            try:
+                gbps = self._load(flows, channels, (seed, index)) * line_gbps
+            except NoRoute:
+                phases.append(Phase(talk, hosts[:0], np.empty(0), routed=False))
+                continue
+            wires = np.flatnonzero(gbps)
+            latency_s = talk.collectives * flows.latency_s(partial(self._latency_s, a_host))
+            weight = flows.peers / float(gbps[channels].max())
+            phases.append(Phase(talk, wires, gbps[wires], weight, latency_s))
+        return phases
+
+    def _channels(self, hosts: Ints, gpu_indices: GpuIndices, nodes: tuple[int, ...]) -> Ints:
+        """Sending wires, as [node, channel]. A channel keeps to one rail, as PXN has it."""
+        by_node: list[list[tuple[float, int]]] = [[] for _ in range(max(nodes) + 1)]
+        sizes = self._topology.gpus[hosts].tolist()
+        for host, size, indices, node in zip(
+            hosts.tolist(), sizes, gpu_indices, nodes, strict=True
+        ):
+            ports, count = self._ports[host], len(self._ports[host])
+            near = range(count) if len(indices) == size else _near(indices, size, count)
+            by_node[node] += [(port / count, ports[port]) for port in near]
+        counts = {len(own) for own in by_node}
+        width = max(*counts, min(math.lcm(*counts), _MOST_CHANNELS))
+        return np.array(
+            [
+                [own[channel * len(own) // width][1] for channel in range(width)]
+                for own in map(sorted, by_node)
+            ]
+        )
+
+    def _load(self, flows: Exchange, channels: Ints, seed: tuple[int, int]) -> Floats:
+        routes, width = self._routes, channels.shape[1]
+        leaves = routes.head[channels]
+        racks: dict[bytes, int] = {}  # nodes on just the same leaves
+        rack = np.array([racks.setdefault(own.tobytes(), len(racks)) for own in leaves])
+        load = self._hashed(flows, leaves, rack, seed) if routes.routing is Routing.ECMP else None
+        if load is None:
+            source, target, amount = flows.between(rack)
+            leaves = leaves[np.unique(rack, return_index=True)[1]]
+            load = routes.carry(leaves[source].ravel(), leaves[target].ravel(), amount.repeat(width))
+        ends = channels, routes.back(channels)
+        for wires, amount in zip(ends, flows.totals(len(channels)), strict=True):
+            load += sum_by(wires.ravel(), amount.repeat(width), len(load))
+        return load / width
+
+    def _hashed(
+        self, flows: Exchange, leaves: Ints, rack: Ints, seed: tuple[int, int]
+    ) -> Floats | None:
+        if flows.connection_count > MOST_HASHED:
+            return None
+        source, target, amount = flows.connections()
+        apart, each = rack[source] != rack[target], self._queue_pairs
+        if np.count_nonzero(apart) * leaves.shape[1] * each > MOST_HASHED:
+            return None
+        return self._routes.carry(
+            leaves[source[apart]].repeat(each),
+            leaves[target[apart]].repeat(each),
+            amount[apart].repeat(leaves.shape[1] * each) / each,
+            np.random.default_rng(seed),
+        )
+
+    def _latency_s(self, host_of_node: Ints, source: Ints, target: Ints) -> Floats:
+        domains = self._topology.domain_of[:, host_of_node]
+        distance = (domains[:, source] != domains[:, target]).sum(axis=0)
+        return np.take(LATENCY_BY_DISTANCE, distance, mode="clip") * RACK_LATENCY_S
+
+
+def _near(indices: tuple[int, ...], gpus: int, ports: int) -> set[int]:
+    """The ports beside these GPUs, with both dealt out in order."""
+    runs = (range(i * ports // gpus, math.ceil((i + 1) * ports / gpus)) for i in indices)
+    return {port for run in runs for port in run}

@@ -1,0 +1,27 @@
+"""Who places the jobs. The queue is the same for all."""
+
+from dataclasses import dataclass
+
+from interlock_admission.demand import Demand
+from interlock_admission.placement import Placer, place
+from interlock_replay.baselines import BASELINES
+
+_NEGLIGIBLE_GBPS = 1e-9
+
+
+@dataclass(frozen=True)
+class Policy:
+    place: Placer
+    knows_links: bool
+
+    def asks(self, demand: Demand) -> Demand:
+        """A baseline books no bandwidth, and so never waits for any."""
+        if self.knows_links:
+            return demand
+        return Demand(demand.gpus, demand.gpus_per_host, profile="sparse", gbps=_NEGLIGIBLE_GBPS)
+
+
+INTERLOCK = "interlock"
+POLICIES = {INTERLOCK: Policy(place, knows_links=True)} | {
+    name: Policy(placer, knows_links=False) for name, placer in BASELINES.items()
+}
