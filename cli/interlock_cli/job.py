@@ -8,6 +8,7 @@ import click
 
 from interlock import Client, Job, JobRequest
 from interlock.api import Replacement
+from interlock_admission.parallelism import split_dimensions
 from interlock_cli.loop import why
 from interlock_cli.options import duration
 from interlock_cli.output import moment, print_fields, print_json, print_table, rate
@@ -16,21 +17,6 @@ from interlock_topology.formats import hostlist
 
 NOT_STARTED = 3
 """The exit status when a job was to start, at once or within a wait, and did not."""
-
-
-def _parallelism(text: str) -> list[dict[str, Any]]:
-    """tp=8,dp=16,ep=4:stride=8:weight=0.5"""
-    dimensions = []
-    for item in text.split(","):
-        first, *extras = (part.strip().partition("=") for part in item.split(":"))
-        try:
-            dimension = {"name": first[0].strip(), "size": int(first[2])}
-            for key, _, value in extras:
-                dimension[key] = {"stride": int, "weight": float}.get(key, str)(value)
-        except ValueError:
-            raise ValueError(f"{item!r} is not like tp=8 or ep=4:stride=8") from None
-        dimensions.append(dimension)
-    return dimensions
 
 
 def _labels(text: str) -> dict[str, str]:
@@ -55,7 +41,7 @@ def job() -> None:
 @click.option(
     "--parallel",
     "parallelism",
-    type=_parallelism,
+    type=split_dimensions,
     metavar="tp=8,dp=4",
     help="Innermost first. Each may add :pattern=, :weight= and :stride=.",
 )

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from interlock_admission.demand import Dimension, Pattern
 from interlock_replay.times import TimeStyle
 from interlock_replay.trace import SACCT_FORMAT, parse_trace
 from interlock_topology.errors import InputError
@@ -9,12 +10,12 @@ from interlock_topology.formats.text import decode
 
 CSV = "job_id,submission_time,duration,num_gpu\na,0,1500.5,16\nb,60,90000,1\n"
 SACCT = """\
-JobID|Submit|Start|End|Elapsed|NNodes|AllocTRES|JobName
-7|2026-01-05T10:00:00|2026-01-05T10:05:00|2026-01-06T12:05:00|1-02:00:00|4|cpu=8,gres/gpu:h100=16,gres/gpu=16,gres/gpumem=80G|"open
-7.batch|2026-01-05T10:05:00|2026-01-05T10:05:00|2026-01-06T12:05:00|1-02:00:00|1|gres/gpu=4|batch
-8_1|2026-01-05T10:01:00|2026-01-05T10:05:00|Unknown|05:30|1|gres/gpu:a100=2|x
-9|2026-01-05T10:02:00|None|2026-01-05T10:03:00|00:00:00|1||x
-10|2026-01-05T10:03:00|2026-01-05T10:03:00|2026-01-05T10:04:00|00:01:00|1|cpu=4|x
+JobID|Submit|Start|End|Elapsed|Timelimit|NNodes|AllocTRES|JobName
+7|2026-01-05T10:00:00|2026-01-05T10:05:00|2026-01-06T12:05:00|1-02:00:00|2-00:00:00|4|cpu=8,gres/gpu:h100=16,gres/gpu=16,gres/gpumem=80G|"open
+7.batch|2026-01-05T10:05:00|2026-01-05T10:05:00|2026-01-06T12:05:00|1-02:00:00||1|gres/gpu=4|batch
+8_1|2026-01-05T10:01:00|2026-01-05T10:05:00|Unknown|05:30|Partition_Limit|1|gres/gpu:a100=2|x
+9|2026-01-05T10:02:00|None|2026-01-05T10:03:00|00:00:00|UNLIMITED|1||x
+10|2026-01-05T10:03:00|2026-01-05T10:03:00|2026-01-05T10:04:00|00:01:00|10:00|1|cpu=4|x
 """
 
 
@@ -48,6 +49,80 @@ def test_sacct():
     assert jobs(SACCT) == [(0, 26 * 3600, 16), (60, 330, 2)]
     assert parse_trace(SACCT).skipped == {"job steps": 1, "never started": 1, "no GPUs": 1}
     assert SACCT.startswith(SACCT_FORMAT.replace(",", "|"))
+
+
+def one_job(**columns):
+    columns = (
+        {"submit": 0, "duration": 1} | ({} if "AllocTRES" in columns else {"gpus": 64}) | columns
+    )
+    (job,) = parse_trace("\t".join(columns) + "\n" + "\t".join(map(str, columns.values()))).jobs
+    return job
+
+
+@pytest.mark.parametrize(
+    ("columns", "limit_s"),
+    [
+        ({}, None),
+        ({"Timelimit": "1-02:00:00", "AllocTRES": "gres/gpu=1"}, 26 * 3600),
+        ({"Timelimit": "90", "AllocTRES": "gres/gpu=1"}, 5400),
+        ({"time_limit_s": "90", "AllocTRES": "gres/gpu=1"}, 90),
+        ({"TimelimitRaw": "90"}, 5400),
+        ({"TimelimitRaw": "UNLIMITED"}, None),
+        ({"TimelimitRaw": "Partition_Limit"}, None),
+        ({"time_limit": "90"}, 90),
+        ({"time_limit": "0"}, None),
+        ({"time_limit": "1-2"}, 26 * 3600),
+        ({"time_limit": "1-02:30"}, 26.5 * 3600),
+        ({"Time limit (min)": "1,5"}, 90),
+    ],
+)
+def test_a_declared_run_time(columns, limit_s):
+    assert one_job(**columns).limit_s == limit_s
+
+
+def test_how_a_job_communicates():
+    text = "TP=8, dp=4,pp=2,x=2:stride=8:pattern=chain:weight=0.5"
+    job = one_job(parallelism=text, comm_fraction="12,5%", priority="7.0")
+    assert job.parallelism == (
+        *(Dimension("tp", 8), Dimension("dp", 4), Dimension("pp", 2)),
+        Dimension("x", 2, Pattern.CHAIN, 0.5, 8),
+    )
+    assert (job.comm_fraction, job.priority) == (0.125, 7)
+    job = one_job(parallelism="", comm_fraction="n/a", priority=0)
+    assert (job.parallelism, job.comm_fraction, job.priority) == ((), None, 0)
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "message"),
+    [
+        ("parallelism", "tp=8,dp=4", "its sizes multiply to 32, but the job has 64 GPUs"),
+        ("parallelism", "tp8", "'tp8' is not like tp=8"),
+        ("parallelism", "=64", "a dimension has no name"),
+        ("parallelism", "tp=-8,dp=-8", "'tp': its size is not from 1"),
+        ("parallelism", "dp=64:colour=red", "'dp': 'colour' is not pattern, stride or weight"),
+        ("parallelism", "dp=64:size=x", "'dp=64:size=x' is not like tp=8"),
+        ("parallelism", "dp=64:pattern=star", "'dp': its pattern is not one of ring"),
+        ("parallelism", "dp=64:weight=nan", "'dp': its weight is not from 0"),
+        ("parallelism", "dp=64,ep=3:stride=8", "'ep': its size times its stride does not divide"),
+        ("parallelism", "dp=64" + ",x=1" * 16, "is past the limit of 16 dimensions"),
+        ("comm_fraction", "30", "'30' is not a share above 0 and up to 1"),
+        ("time_limit", "long", "'long' is neither"),
+    ],
+)
+def test_a_wrong_optional_cell_is_refused(column, cell, message):
+    with pytest.raises(InputError, match=f"line 2: {column}: .*{re.escape(message)}"):
+        one_job(**{column: cell})
+
+
+@pytest.mark.parametrize("other", ["8", "4294901759", "high", "-1", "0.5"])
+def test_priorities_on_another_scale_are_all_ignored(other):
+    trace = parse_trace(f"submit,duration,gpus,priority\n0,1,1,3\n0,1,1,{other}")
+    assert [job.priority for job in trace.jobs] == [None, None]
+    assert "not on a scale of 0 to 7" in trace.assumed[0]
+
+
+def test_slurm_s_priorities_are_ignored_however_small():
+    assert one_job(AllocTRES="gres/gpu=1", Priority=1).priority is None
 
 
 def test_an_ambiguous_date_needs_the_flag():

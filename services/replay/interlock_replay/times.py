@@ -20,6 +20,9 @@ _FIRST_MILLISECOND = 946_684_800_000  # of the year 2000
 _CLOCK = re.compile(
     r"(?:([0-9]{1,6})(?:-| days?,? ))?(?:([0-9]{1,9}):)?([0-9]{1,9}):([0-9]{2}(?:[.,][0-9]+)?)"
 )
+_DAYS_AND_HOURS = re.compile(r"([0-9]{1,6})-([0-9]{1,2})(?::([0-9]{2}))?")
+_NO_LIMIT = re.compile(r"unlimited|infinite|inf|invalid|partition(?:_limit|\+)", re.IGNORECASE)
+_YEAR_FIRST = re.compile(r"([0-9]{4})/([0-9]{1,2})/([0-9]{1,2}) ([0-9]{1,2}):([0-9]{2})")
 _DAY_AND_MONTH = re.compile(r"([0-9]{1,2})([-/.]) ?([0-9]{1,2})\2 ?[0-9]{2,4}\b")
 _LONGEST_DATE = 64
 # A date that takes any part from these is not whole.
@@ -52,6 +55,14 @@ class Times:
         if not is_number(cell) or (seconds := parse_number(cell, self._mark)) < 0:
             raise InputError(f"{quoted(cell)} is neither seconds (0 or more) nor [days-]hh:mm:ss")
         return seconds
+
+    def limit(self, cell: str, *, in_minutes: bool) -> float | None:
+        """A declared run time, if there is one. It may be spelled as for sbatch: days-hours."""
+        if _NO_LIMIT.fullmatch(cell):
+            return None
+        if match := _DAYS_AND_HOURS.fullmatch(cell):
+            cell = "{}-{}:{}:00".format(*match.groups("0"))
+        return self.duration(cell) * (60 if in_minutes and is_number(cell) else 1) or None
 
     def moment(self, cell: str) -> float:
         """A number from any start, or a date and time. One with no zone is taken as UTC."""
@@ -93,6 +104,10 @@ def _check_seconds(cells: Iterable[str], mark: str | None) -> None:
 
 
 def _parse_loosely(cell: str, day_first: bool | None) -> datetime:
+    if match := _YEAR_FIRST.fullmatch(cell):  # many times quicker than the parser below
+        with suppress(ValueError):
+            year, month, day, hour, minute = map(int, match.groups())
+            return datetime(year, month, day, hour, minute)
     match = _DAY_AND_MONTH.match(cell)
     if match and day_first is None and int(match[1]) != int(match[3]):
         raise InputError(f"{quoted(cell)} could have the day or the month first; give --date-order")

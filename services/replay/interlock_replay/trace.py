@@ -1,22 +1,23 @@
-"""Reads a job trace: a CSV with the usual column names, or the output of `sacct -P`."""
+"""Reads a job trace: a CSV with the usual column names, the output of `sacct -P`, or Lingjun's."""
 
+import os
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from interlock_admission.demand import PROFILES
+from interlock_admission.demand import Dimension
+from interlock_replay import cells, lingjun
 from interlock_replay.times import Times, TimeStyle
 from interlock_topology.errors import InputError
-from interlock_topology.formats.numbers import decimal_mark, parse_count, parse_number
-from interlock_topology.formats.table import Table, find_table, heading_key
+from interlock_topology.formats.numbers import decimal_mark, parse_count
+from interlock_topology.formats.table import Table, find_table
 from interlock_topology.formats.text import read_text
-from interlock_topology.names import quoted
 
-SACCT_FORMAT = "JobID,Submit,Start,End,Elapsed,NNodes,AllocTRES"
-MAX_GPUS = 2**21
+SACCT_FORMAT = "JobID,Submit,Start,End,Elapsed,Timelimit,NNodes,AllocTRES"
 
 _COLUMNS = {
     "id": ("jobid", "jobidraw", "id", "job", "jobname", "name"),
@@ -35,11 +36,16 @@ _COLUMNS = {
     "hosts": ("nnodes", "allocnodes", "numnodes", "nodenum", "numhosts"),
     "profile": ("profile",),
     "gbps": ("gbps",),
+    "limit_minutes": ("timelimitraw", "timelimitmin", "timelimitmins", "timelimitminutes"),
+    "limit": (
+        *("timelimit", "timelimits", "timelimitsec", "timelimitseconds", "walltimelimit"),
+        *("requestedtime", "reqtime", "maxruntime"),
+    ),
+    "parallelism": ("parallelism", "parallel"),
+    "comm_fraction": ("commfraction",),
+    "priority": ("priority",),
 }
-_NO_VALUE = frozenset(("", "unknown", "none", "n/a", "na", "nan", "null", "-"))
 _STEP = re.compile(r"[0-9]+(?:[_+][^.]*)?\.")
-_GPU_TRES = re.compile(r"(?:gres/)?gpu(:[^=]*)?[=:]([0-9]{1,9})", re.IGNORECASE)
-_PROFILE_BY_KEY = {heading_key(name): name for name in PROFILES}
 
 _Value = TypeVar("_Value")
 
@@ -53,6 +59,11 @@ class TraceJob:
     hosts: int | None = None
     profile: str | None = None
     gbps: float | None = None
+    limit_s: float | None = None
+    """The run time that it declared, which may be far from the true one."""
+    parallelism: tuple[Dimension, ...] = ()
+    comm_fraction: float | None = None
+    priority: int | None = None
 
 
 @dataclass(frozen=True)
@@ -61,10 +72,15 @@ class Trace:
     """In order of submission."""
     skipped: dict[str, int]
     """Rows that are not GPU jobs which ran, counted by cause."""
+    assumed: tuple[str, ...] = ()
+    """Where the file was not taken at its word."""
 
 
 def read_trace(path: Path, style: TimeStyle | None = None) -> Trace:
+    """`path` is a file, or a folder that holds Lingjun's worker and job files."""
     try:
+        if os.path.isdir(path):
+            return _from_lingjun(lingjun.read_folder(path, style or TimeStyle()))
         return parse_trace(read_text(path), style)
     except InputError as error:
         raise error.at(str(path)) from None
@@ -73,20 +89,28 @@ def read_trace(path: Path, style: TimeStyle | None = None) -> Trace:
 def parse_trace(text: str, style: TimeStyle | None = None) -> Trace:
     if not text.strip():
         raise InputError("the file is empty")
+    style = style or TimeStyle()
     table = find_table(text, lambda keys: len(_roles(keys)))
-    _check_columns(table)
+    if missing := _missing_columns(table):
+        if (gangs := lingjun.read_file(text, style)) is not None:
+            return _from_lingjun(gangs)
+        raise InputError(
+            f"{'no column has' if table else 'no header line names the columns for'} "
+            f"{'; '.join(missing)}. From Slurm, use: sacct -a -X -P --format={SACCT_FORMAT}"
+        )
     assert table is not None
-    found = {r: at for r, names in _COLUMNS.items() if (at := table.column(names)) is not None}
+    reader = _Reader(table, style)
+    return _collect(reader.jobs(), reader.assumed)
 
-    rows = [(line, {role: cells[at] for role, at in found.items()}) for line, cells in table.rows()]
-    reader = _RowReader(table, found, [cells for _, cells in rows], style or TimeStyle())
+
+def _from_lingjun(gangs: Iterable[lingjun.Gang | str]) -> Trace:
+    return _collect(gang if isinstance(gang, str) else TraceJob(**gang._asdict()) for gang in gangs)
+
+
+def _collect(read: Iterable[TraceJob | str], assumed: tuple[str, ...] = ()) -> Trace:
     jobs = []
     skipped: Counter[str] = Counter()
-    for line, cells in rows:
-        try:
-            job = reader.read(line, cells)
-        except InputError as error:
-            raise error.at(f"line {line}") from None
+    for job in read:
         if isinstance(job, str):
             skipped[job] += 1
         else:
@@ -94,14 +118,14 @@ def parse_trace(text: str, style: TimeStyle | None = None) -> Trace:
     if not jobs:
         causes = ", ".join(f"{cause}: {count:,}" for cause, count in skipped.items())
         raise InputError(f"there is no GPU job that ran ({causes or 'no rows below the header'})")
-    return Trace(sorted(jobs, key=lambda job: job.submit_s), dict(skipped))
+    return Trace(sorted(jobs, key=lambda job: job.submit_s), dict(skipped), assumed)
 
 
 def _roles(keys: Sequence[str]) -> set[str]:
     return {role for role, names in _COLUMNS.items() if any(name in keys for name in names)}
 
 
-def _check_columns(table: Table | None) -> None:
+def _missing_columns(table: Table | None) -> list[str]:
     found = _roles(table.keys if table else [])
     present = {
         "the submission time (submission_time, or Submit)": "submit" in found,
@@ -110,38 +134,47 @@ def _check_columns(table: Table | None) -> None:
         ),
         "the GPUs (num_gpu, or AllocTRES)": "gpus" in found or "tres" in found,
     }
-    if missing := [what for what, there in present.items() if not there]:
-        raise InputError(
-            f"{'no column has' if table else 'no header line names the columns for'} "
-            f"{'; '.join(missing)}. From Slurm, use: sacct -a -X -P --format={SACCT_FORMAT}"
-        )
+    return [what for what, there in present.items() if not there]
 
 
-class _RowReader:
-    def __init__(
-        self,
-        table: Table,
-        found: dict[str, int],
-        rows: list[dict[str, str]],
-        style: TimeStyle,
-    ) -> None:
-        def cells(*roles: str) -> list[str]:
-            return [row[role] for role in roles if role in found for row in rows]
-
-        self._headings = {role: table.headings[column] for role, column in found.items()}
+class _Reader:
+    def __init__(self, table: Table, style: TimeStyle) -> None:
+        found = {r: at for r, names in _COLUMNS.items() if (at := table.column(names)) is not None}
+        self._headings = {role: table.headings[at] for role, at in found.items()}
+        self._rows = [
+            (line, {role: row[at] for role, at in found.items()}) for line, row in table.rows()
+        ]
         self._from_slurm = "tres" in found
-        numbers = cells("submit", "duration", "start", "end", "gpus", "gbps")
-        self._mark = decimal_mark(numbers, table.separator)
-        self._times = Times(cells("submit", "start", "end"), self._mark, style)
+        self._limit_in_minutes = self._from_slurm and "timelimit" in table.keys
+        numbers = self._values("submit", "duration", "start", "end", "gpus", "gbps")
+        numbers += self._values("limit", "limit_minutes", "comm_fraction")
+        self._mark = decimal_mark((cell.rstrip("% ") for cell in numbers), table.separator)
+        self._times = Times(self._values("submit", "start", "end"), self._mark, style)
+        # Slurm's are ranks in its queue, even where they happen to be small.
+        priorities = self._values("priority")
+        self._has_priorities = not self._from_slurm and None not in map(cells.priority, priorities)
+        self.assumed: tuple[str, ...] = ()
+        if priorities and not self._has_priorities:
+            self.assumed = (
+                "one priority for all jobs, as the trace's are not on a scale of 0 to 7",
+            )
 
-    def read(self, line: int, cells: dict[str, str]) -> TraceJob | str:
-        """The job, or why the row is skipped."""
-
-        def optional(role: str, parse: Callable[[str], _Value]) -> _Value | None:
-            if cells.get(role, "").casefold() in _NO_VALUE:
-                return None
+    def jobs(self) -> Iterator[TraceJob | str]:
+        """Each job, or why its row is skipped."""
+        for line, row in self._rows:
             try:
-                return parse(cells[role])
+                yield self._read(line, row)
+            except InputError as error:
+                raise error.at(f"line {line}") from None
+
+    def _values(self, *roles: str) -> list[str]:
+        there = [role for role in roles if role in self._headings]
+        return [row[role] for role in there for _, row in self._rows if cells.has_value(row[role])]
+
+    def _read(self, line: int, row: dict[str, str]) -> TraceJob | str:
+        def optional(role: str, parse: Callable[[str], _Value]) -> _Value | None:
+            try:
+                return parse(row[role]) if role in row and cells.has_value(row[role]) else None
             except InputError as error:
                 raise error.at(self._headings[role]) from None
 
@@ -150,19 +183,22 @@ class _RowReader:
                 raise InputError(f"{self._headings[role]} has no value")
             return value
 
-        if self._from_slurm and _STEP.match(cells.get("id", "")):
+        times, mark = self._times, self._mark
+        if self._from_slurm and _STEP.match(row.get("id", "")):
             return "job steps"
-        start = optional("start", self._times.moment)
-        if "start" in cells and start is None:
+        start = optional("start", times.moment)
+        if "start" in row and start is None:
             return "never started"
-        gpus = required("gpus", self._count) if "gpus" in cells else optional("tres", _gpus_in_tres)
+        if "gpus" in row:
+            gpus = required("gpus", partial(parse_count, mark=mark))
+        else:
+            gpus = optional("tres", cells.gpus_in_tres) or 0
         if not gpus:
             return "no GPUs"
-        if gpus > MAX_GPUS:
-            raise InputError(f"{gpus:,} GPUs is past the limit of {MAX_GPUS:,}")
-        if "duration" in cells:
-            duration = required("duration", self._times.duration)
-        elif start is None or (end := optional("end", self._times.moment)) is None:
+        cells.check_gpus(gpus)
+        if "duration" in row:
+            duration = required("duration", times.duration)
+        elif start is None or (end := optional("end", times.moment)) is None:
             return "still running"
         elif (duration := end - start) < 0:
             raise InputError("the job ends before it starts")
@@ -170,37 +206,15 @@ class _RowReader:
             return "never started"
         return TraceJob(
             line,
-            required("submit", self._times.moment),
+            required("submit", times.moment),
             duration,
             gpus,
-            optional("hosts", self._host_count),
-            optional("profile", _profile),
-            optional("gbps", self._rate),
+            optional("hosts", partial(cells.host_count, mark=mark)),
+            optional("profile", cells.profile),
+            optional("gbps", partial(cells.rate, mark=mark)),
+            optional("limit_minutes", partial(times.limit, in_minutes=True))
+            or optional("limit", partial(times.limit, in_minutes=self._limit_in_minutes)),
+            optional("parallelism", partial(cells.parallelism, gpus=gpus)) or (),
+            optional("comm_fraction", partial(cells.fraction, mark=mark)),
+            optional("priority", cells.priority) if self._has_priorities else None,
         )
-
-    def _count(self, cell: str) -> int:
-        return parse_count(cell, self._mark)
-
-    def _host_count(self, cell: str) -> int:
-        """sacct writes 1024 as 1K, and rounds."""
-        if cell.endswith("K"):
-            return round(parse_number(cell[:-1], ".") * 1024)
-        return self._count(cell)
-
-    def _rate(self, cell: str) -> float:
-        if not 0.001 <= (gbps := parse_number(cell, self._mark)) <= 1e6:
-            raise InputError(f"{quoted(cell)} is not a rate from 0.001 to 1,000,000")
-        return gbps
-
-
-def _gpus_in_tres(cell: str) -> int:
-    """`gres/gpu=8,gres/gpu:a100=8` is eight GPUs, not sixteen."""
-    counts = [match for item in cell.split(",") if (match := _GPU_TRES.fullmatch(item.strip()))]
-    untyped = [int(match[2]) for match in counts if not match[1]]
-    return untyped[0] if untyped else sum(int(match[2]) for match in counts)
-
-
-def _profile(cell: str) -> str:
-    if (profile := _PROFILE_BY_KEY.get(heading_key(cell))) is None:
-        raise InputError(f"{quoted(cell)} is not one of {', '.join(PROFILES)}")
-    return profile
