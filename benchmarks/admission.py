@@ -115,7 +115,8 @@ def slowest_cases(state):
         for number in range(count):
             gbps = 400 - number / 1000
             assert submit(state, f"{what}{number}", replace(demand, gbps=gbps), True)
-        codes = Counter(str(reason.code) for reason in state.queue.reasons.values())
+        waiting = (job.waiter for job in state.live.values() if not job.grant)
+        codes = Counter(str(state.queue.reasons.of(waiter).code) for waiter in waiting)
         ms, _ = timed(release, state, submit(state, f"small-{what}", Demand(1)).job.id)
         print(f"A release, with these different jobs waiting, {dict(codes)}: {ms:.0f} ms")
         for job_id in state.live.keys() - set(running):

@@ -88,7 +88,7 @@ class Cluster:
         return self.state.records.jobs[job_id]
 
     def reason(self, job_id):
-        return self.state.queue.reasons[self.job(job_id).waiter.line]
+        return self.state.queue.reasons.of(self.job(job_id).waiter)
 
     def states(self, *job_ids):
         return [self.job(job_id).state for job_id in job_ids]

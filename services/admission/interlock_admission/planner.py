@@ -11,13 +11,13 @@ from interlock_admission.demand import Demand, Unsatisfiable
 from interlock_admission.gpus import offer_on
 from interlock_admission.ledger import Claim, Ledger
 from interlock_admission.load import GpuIndices, job_load
+from interlock_admission.outlook import Access, Outlook
 from interlock_admission.placement import Placer, place_pinned
 from interlock_admission.pools import Pools
 from interlock_admission.reasons import Code, Reason, figure, round_down
 from interlock_admission.room import Offer, Room
 from interlock_admission.standing import Closed, Reservation, Standing
 from interlock_admission.traffic import ABSENT
-from interlock_topology.arrays import Bools, Ints
 from interlock_topology.capacity import Capacity
 from interlock_topology.topology import Topology
 
@@ -37,42 +37,32 @@ class Planner:
         self.capacity = Capacity(topology, link_gbps)
         self.ledger = Ledger(topology, self.capacity)
         self.standing = Standing(topology, self.ledger, reservations)
-        self._pools = Pools(topology)
-        self._held: Bools = np.zeros(len(topology.hosts), dtype=bool)
-        self._spare: Bools = np.zeros(len(topology.hosts), dtype=bool)
-        self._spare[
+        self.pools = Pools(topology)
+        self.outlook = Outlook(topology, self.capacity, self.ledger, self.standing)
+        self.outlook.spare[
             [topology.host_index[name] for name in spare_hosts if name in topology.host_index]
         ] = True
-        self._room: Room | None = None
-        self._room_version = 0
         for name in held_hosts:
             self.set_held(name, True)
-        self._perfect = Room(
-            topology,
-            topology.gpus,
-            taken=[0] * len(topology.hosts),
-            capacity_gbps=topology.nominal_gbps,
-            booked_gbps=np.zeros(len(topology.cuts)),
-            host_health=np.ones(len(topology.hosts)),
-        )
         self._why_never = lru_cache(maxsize=1024)(self._find_why_never)
+        self._pools_for = lru_cache(maxsize=4096)(self.pools.for_demand)
 
     def set_held(self, name: str, held: bool) -> None:
         if (host := self.topology.host_index.get(name)) is not None:
-            self._held[host] = held
-            self._room = None
+            self.outlook.held[host] = held
+            self.outlook.hosts_changed()
 
     def restock(self, per_zone: int) -> set[str]:
         """Keeps that many sound, free hosts of each type in each zone. Returns their names."""
-        topology, types = self.topology, self._pools.type_of_host
-        idle = (self.ledger.free_gpus == topology.gpus) & ~self._held
+        topology, types, outlook = self.topology, self.pools.type_of_host, self.outlook
+        idle = (self.ledger.free_gpus == topology.gpus) & ~outlook.held
         idle &= self.capacity.host_health == 1
-        self._spare = spares.choose_spares(topology, types, idle, self._spare, per_zone)
-        self._room = None
-        return {topology.hosts[host].name for host in np.flatnonzero(self._spare).tolist()}
+        outlook.spare = spares.choose_spares(topology, types, idle, outlook.spare, per_zone)
+        outlook.hosts_changed()
+        return {topology.hosts[host].name for host in np.flatnonzero(outlook.spare).tolist()}
 
     def takes_a_spare(self, offer: Offer) -> bool:
-        return bool(self._spare[offer.hosts].any())
+        return bool(self.outlook.spare[offer.hosts].any())
 
     def replace_host(
         self, demand: Demand, closed: Closed, claim: Claim, position: int
@@ -80,13 +70,13 @@ class Planner:
         """The claim with a spare in that position, or else any free host; or why there is none."""
         present = claim.hosts[claim.hosts != ABSENT]
         try:
-            alike, widest = self._pools.like(demand, present)
+            alike, widest = self.pools.like(demand, present)
         except Unsatisfiable as never:
             return str(never)
-        choices = [alike & self._spare, alike & ~self._spare]
+        choices = [alike & self.outlook.spare, alike & ~self.outlook.spare]
         if len(claim.gpu_indices[position]) < self.topology.gpus[alike].max(initial=0):
             choices.reverse()  # a few GPUs are not worth a whole spare
-        room = self._with_spares(self._now(closed))
+        room = self.outlook.now(Access(closed, spares=True))
         bound = f" within its {demand.within.lower()}" if demand.within else ""
         return (
             spares.stand_in(demand, claim, position, room, choices, widest)
@@ -105,56 +95,82 @@ class Planner:
         if refusal := self._why_never(demand):
             raise Unsatisfiable(*refusal)
 
-    def plan(self, demand: Demand, closed: Closed) -> Offer | Reason:
-        """An offer that can start now, or why there is none."""
-        room = self._for(demand, closed)
+    def access(self, demand: Demand, closed: Closed) -> Access:
+        """A job that names spares and needs them gets them, or it would wait for good."""
+        if not (demand.hosts or demand.candidates) or not self.outlook.spare.any():
+            return Access(closed)
+        return Access(closed, spares=not self.has_hosts(demand, self.outlook.idle(Access())))
+
+    def has_hosts(self, demand: Demand, room: Room) -> bool:
+        """By count alone. Without that, no search can succeed."""
         try:
-            offer = self._best(demand, room)
+            if demand.hosts:
+                pinned = self.pools.pinned(demand)
+                return bool((room.free_gpus[pinned.hosts] >= pinned.gpus_on_host).all())
+            return any(room.open_hosts(pool)[1] >= pool.count for pool in self._pools_for(demand))
+        except Unsatisfiable:
+            return False
+
+    def fewest_hosts(self, demand: Demand) -> int:
+        return len(demand.hosts or ()) or min(pool.count for pool in self._pools_for(demand))
+
+    def extra_hosts(self, demand: Demand, room: Room) -> int:
+        """How many hosts of its kind the job leaves over."""
+        pools = () if demand.hosts else self._pools_for(demand)
+        left = (int(np.count_nonzero(room.open_hosts(pool)[0])) - pool.count for pool in pools)
+        return max(left, default=0)
+
+    def short_of_hosts(self, demand: Demand, access: Access) -> Reason | None:
+        if self.has_hosts(demand, self.outlook.now(access)):
+            return None
+        try:
+            return self.explain(demand, None, access)
         except Unsatisfiable as never:
             return Reason(Code.FABRIC, str(never))
-        if offer is None and demand.hosts:
-            return explain.pinned_hosts_busy(self._pools.pinned(demand), room, self._held)
-        if offer is None:
-            pools = self._pools.for_demand(demand)
-            return explain.short_of_hosts(pools, room, self._held, self._spare)
-        if offer.granted_gbps is not None:
-            return offer
+
+    def closest(self, demand: Demand, room: Room) -> Offer | None:
+        """The best offer, which may be too slow to start."""
+        if demand.hosts:
+            return place_pinned(demand, self.pools.pinned(demand), room)
+        pools = self._pools_for(demand)
+        offers = [offer for pool in pools if (offer := self._place(demand, pool, room))]
+        if len(offers) > 1:
+            offers.sort(key=room.rank)
+        return offers[0] if offers else None
+
+    def search(self, demand: Demand, room: Room) -> Offer | None:
+        """An offer that can start."""
+        return _startable(self.closest(demand, room)) if self.has_hosts(demand, room) else None
+
+    def reckon_on(self, demand: Demand, earlier: Offer, room: Room) -> Offer | None:
+        """What the same hosts come to in this room, if they are free there."""
+        counts = [len(indices) for indices in earlier.gpu_indices]
+        if (room.free_gpus[earlier.hosts] < counts).any():
+            return None
+        return offer_on(demand, earlier.hosts, counts, room)
+
+    def offer_on(self, demand: Demand, earlier: Offer, room: Room) -> Offer | None:
+        return _startable(self.reckon_on(demand, earlier, room))
+
+    def explain(self, demand: Demand, closest: Offer | None, access: Access) -> Reason:
+        """Why the job cannot start now."""
+        outlook, room = self.outlook, self.outlook.now(access)
+        if closest is None and demand.hosts:
+            return explain.pinned_hosts_busy(self.pools.pinned(demand), room, outlook.held)
+        if closest is None:
+            spare = np.zeros_like(outlook.spare) if access.spares else outlook.spare
+            return explain.short_of_hosts(self._pools_for(demand), room, outlook.held, spare)
         if refusal := self._why_never(demand):
             return Reason(Code.FABRIC, refusal[1])
-        return explain.short_of_bandwidth(demand, offer, room, self.ledger, self.capacity)
-
-    def plan_around(self, demand: Demand, closed: Closed, earmark: Offer) -> Offer | None:
-        """An offer that leaves the earmark's hosts and bandwidth alone."""
-        return _startable(self._best(demand, self._for(demand, closed).without(earmark)))
-
-    def plan_on(self, demand: Demand, closed: Closed, earmark: Offer) -> Offer | None:
-        """An offer on just the earmark's hosts, which a search from scratch might not find."""
-        return self._offer_on(demand, earmark, self._for(demand, closed))
-
-    def earmark(self, demand: Demand, closed: Closed, previous: Offer | None) -> Offer | None:
-        """Where the job will start once others have ended. None if that would not be enough.
-
-        It moves only to hosts with fewer GPUs in use, so the job's turn must come.
-        """
-        idle = self._idle(demand, closed)
-        busy = self.topology.gpus - self.ledger.free_gpus
-        kept = previous and self._offer_on(demand, previous, idle)
-        limit = int(busy[kept.hosts].sum()) if kept else None
-        if limit == 0:
-            return kept
-        try:
-            found = self._least_busy(demand, idle, busy)
-        except Unsatisfiable:
-            return None
-        return found if found and (limit is None or busy[found.hosts].sum() < limit) else kept
+        return explain.short_of_bandwidth(demand, closest, room, self.ledger, self.capacity)
 
     def adopt(self, demand: Demand) -> Offer | Reason:
         """The job is on its hosts already, so only another job on the same GPUs refuses it."""
-        pinned = self._pools.pinned(demand)
-        room = replace(self._now(()), free_gpus=self.ledger.free_gpus)
+        pinned = self.pools.pinned(demand)
+        room = replace(self.outlook.now(Access()), free_gpus=self.ledger.free_gpus)
         offer = place_pinned(demand, pinned, room)
         if offer is None:
-            return explain.pinned_hosts_busy(pinned, room, np.zeros_like(self._held))
+            return explain.pinned_hosts_busy(pinned, room, np.zeros_like(self.outlook.held))
         return replace(offer, granted_gbps=offer.wanted_gbps)
 
     def rebuild_claim(
@@ -171,82 +187,15 @@ class Planner:
         load = job_load(self.topology, demand.grid, hosts, gpu_indices)
         return Claim(owner, tenant, hosts, gpu_indices, load, gbps)
 
-    def _now(self, closed: Closed) -> Room:
-        """One for as long as no GPU changes hands, so a review counts free hosts only once."""
-        if self._room is None or self._room_version != self.ledger.version:
-            self._room_version = self.ledger.version
-            self._room = Room(
-                self.topology,
-                np.where(self._held | self._spare, 0, self.ledger.free_gpus),
-                self.ledger.taken,
-                self.capacity.cut_gbps,
-                self.ledger.booked_gbps,
-                self.capacity.host_health,
-            )
-        if closed:
-            return replace(self._room, booked_gbps=self.standing.booked(closed))
-        return self._room
-
-    def _for(self, demand: Demand, closed: Closed) -> Room:
-        """A job that names a spare gets it, or it would wait for good on a free host."""
-        room = self._now(closed)
-        return self._with_spares(room) if demand.hosts and self._spare.any() else room
-
-    def _with_spares(self, room: Room) -> Room:
-        return replace(room, free_gpus=np.where(self._held, 0, self.ledger.free_gpus))
-
-    def _idle(self, demand: Demand, closed: Closed) -> Room:
-        """With no jobs, but with today's holds, spares, faults and reservations."""
-        out = self._held if demand.hosts else self._held | self._spare
-        return replace(
-            self._perfect,
-            booked_gbps=self.standing.booked_when_idle(closed),
-            free_gpus=np.where(out, 0, self.topology.gpus),
-            capacity_gbps=self.capacity.cut_gbps,
-            host_health=self.capacity.host_health,
-        )
-
-    def _best(self, demand: Demand, room: Room) -> Offer | None:
-        if demand.hosts:
-            return place_pinned(demand, self._pools.pinned(demand), room)
-        pools = self._pools.for_demand(demand)
-        offers = [offer for pool in pools if (offer := self._place(demand, pool, room))]
-        if len(offers) > 1:
-            offers.sort(key=room.rank)
-        return offers[0] if offers else None
-
-    def _offer_on(self, demand: Demand, earlier: Offer, room: Room) -> Offer | None:
-        counts = [len(indices) for indices in earlier.gpu_indices]
-        if (room.free_gpus[earlier.hosts] < counts).any():
-            return None
-        return _startable(offer_on(demand, earlier.hosts, counts, room))
-
-    def _least_busy(self, demand: Demand, idle: Room, busy: Ints) -> Offer | None:
-        """Searches among ever more hosts, taken in order of the GPUs in use on them."""
-        if demand.hosts:
-            return _startable(self._best(demand, idle))
-        pools = self._pools.for_demand(demand)
-        usable = np.flatnonzero(np.any([pool.kind.hosts for pool in pools], axis=0) & ~self._held)
-        by_use = usable[np.argsort(busy[usable], kind="stable")]
-        count = max(min(pool.count for pool in pools), int(np.count_nonzero(busy[usable] == 0)))
-        step = 1
-        while True:
-            free = idle.free_gpus.copy()
-            free[by_use[count:]] = 0
-            offer = _startable(self._best(demand, replace(idle, free_gpus=free)))
-            if offer or count >= len(by_use):
-                return offer
-            count, step = count + step, step * 4
-
     def _find_why_never(self, demand: Demand) -> tuple[str, str] | None:
         try:
-            offer = self._best(demand, self._perfect)
+            offer = self.closest(demand, self.outlook.perfect)
         except Unsatisfiable as never:
             return never.field, str(never)
         assert offer is not None  # the pools have enough hosts
         if offer.granted_gbps is not None:
             return None
-        cut, needed = self._perfect.tightest_cut(demand, offer)
+        cut, needed = self.outlook.perfect.tightest_cut(demand, offer)
         most = round_down(offer.fitting_gbps)
         return "gbps", (
             f"even on an empty fabric, the best placement found needs {figure(needed)} Gbit/s "

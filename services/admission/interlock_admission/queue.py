@@ -2,23 +2,29 @@
 
 import heapq
 import math
-from bisect import bisect_left, insort
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import islice
-from operator import attrgetter
-from typing import NamedTuple
 
 from interlock_admission.demand import Demand
+from interlock_admission.earmarks import Earmark, Earmarks, Steps
+from interlock_admission.effort import Effort, Turn
+from interlock_admission.lines import Group, Line, Reasons, Waiter
+from interlock_admission.outlook import Access
 from interlock_admission.planner import Planner
-from interlock_admission.reasons import Ahead, Code, Reason
+from interlock_admission.reasons import Code, Reason
 from interlock_admission.room import Offer
-from interlock_admission.standing import Closed
+from interlock_admission.running import Runner
 from interlock_admission.tenants import Tenant
+from interlock_admission.trial import Kept, Trials, behind
 
-_ARRIVAL = attrgetter("sequence")
 _PROMOTED = -math.inf
+_RESUME_S = 0.1
+_GROUPS_PER_STEP = 256
+
+Start = tuple[Waiter, Offer]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,43 +35,35 @@ class QueueRules:
     """After this wait, a job goes ahead of every priority."""
 
 
-class Line(NamedTuple):
-    """Jobs in one line get the same answer, so only the first is tried.
-
-    The exception is a later one that would end before a reservation starts.
-    """
-
-    tenant: str
-    priority: int | None
-    demand: Demand
-
-
-@dataclass(frozen=True, slots=True)
-class Waiter:
-    job: str
-    line: Line
-    sequence: int
-    since: float
-    duration_s: float | None = None
-
-
 @dataclass
-class _Protection:
-    """What the last review set aside for jobs that have waited too long."""
+class _Review:
+    """What a review has set aside for jobs that have waited too long."""
 
-    first: Waiter | None = None
-    earmark: Offer | None = None
+    now: float = 0.0
+    freed: bool = False
+    earlier: Kept | None = None
+    first: Kept | None = None
     quota_for: dict[str, Waiter] = field(default_factory=dict)  # by tenant
 
 
 class Queue:
-    def __init__(self, planner: Planner, tenants: Mapping[str, Tenant], rules: QueueRules) -> None:
+    def __init__(
+        self,
+        planner: Planner,
+        tenants: Mapping[str, Tenant],
+        running: Mapping[str, Runner],
+        rules: QueueRules,
+    ) -> None:
         self._planner = planner
         self._tenants = tenants
         self._rules = rules
-        self._lines: dict[Line, list[Waiter]] = {}
-        self._protection = _Protection()
-        self.reasons: dict[Line, Reason] = {}
+        self._groups: dict[Line, Group] = {}
+        self._lines = 0
+        self._effort = Effort()
+        self._earmarks = Earmarks(planner, running, rules.promote_after_s)
+        self._trials = Trials(planner, self._earmarks, self._effort)
+        self._last = _Review()
+        self.reasons = Reasons()
         self.waiting: Counter[str] = Counter()
         """Jobs, by tenant."""
         self.review_at = math.inf
@@ -73,122 +71,193 @@ class Queue:
 
     def __len__(self) -> int:
         """In lines."""
-        return len(self._lines)
+        return self._lines
 
     def add(self, waiter: Waiter) -> None:
-        insort(self._lines.setdefault(waiter.line, []), waiter, key=_ARRIVAL)
-        self.waiting[waiter.line.tenant] += 1
+        shape = waiter.line.shape
+        group = self._groups.setdefault(shape, Group(shape))
+        self._lines += waiter.line not in group.lines
+        group.add(waiter)
+        self.waiting[shape.tenant] += 1
         self.review_at = min(self.review_at, waiter.since + self._rules.patience_s)
 
     def remove(self, waiter: Waiter) -> None:
-        line = self._lines[waiter.line]
-        del line[bisect_left(line, waiter.sequence, key=_ARRIVAL)]
+        group = self._groups[waiter.line.shape]
+        group.remove(waiter)
+        self._lines -= waiter.line not in group.lines
         self.waiting[waiter.line.tenant] -= 1
-        if not line:
-            del self._lines[waiter.line]
-            self.reasons.pop(waiter.line, None)
+        self.reasons.forget(waiter, group)
+        if not group.waiters:
+            del self._groups[group.shape]
 
     def judge(self, waiter: Waiter, now: float) -> Offer | Reason:
-        """Whether a job may start. Those ahead of it must have had their turn."""
-        demand, protection = waiter.line.demand, self._protection
-        if reason := self._over_quota(waiter):
-            return reason
-        older = protection.quota_for.get(waiter.line.tenant)
-        kept = older and self._turn(older, now) < self._turn(waiter, now)
-        if older and kept and demand.gpus + older.line.demand.gpus > self._quota_left(waiter):
-            return _behind(older, "its tenant's quota is kept for a job that has waited longer")
-        closed = self._closed_to(waiter, now)
-        verdict = self._planner.plan(demand, closed)
-        first, earmark = protection.first, protection.earmark
-        if isinstance(verdict, Reason) or first is None or earmark is None:
-            return verdict
-        if self._turn(waiter, now) < self._turn(first, now):
-            return verdict
-        return self._planner.plan_around(demand, closed, earmark) or _behind(
-            first, "the hosts or links that it could use are kept for a job that has waited longer"
+        """Whether a newcomer may start. Those ahead of it must have had their turn."""
+        demand, access, ahead = (
+            waiter.line.demand,
+            self._access(waiter, now),
+            self._ahead(waiter, now),
         )
+        if reason := self._by_quota(waiter, now) or self._trials.by_count(
+            demand, access, ahead, now
+        ):
+            return reason
+        steps = self._trials.by_search(demand, access, ahead, now)
+        while True:
+            try:
+                next(steps)
+            except StopIteration as end:
+                verdict: Offer | Reason = end.value
+                return verdict
 
-    def review(self, now: float) -> Iterator[tuple[Waiter, Offer | Reason]]:
-        """Tries the first job of each line, in turn. The caller books each offer at once."""
-        before, self._protection = self._protection, _Protection()
+    def started(self, offer: Offer) -> None:
+        self._trials.started(offer)
+
+    def review(self, now: float, freed: bool) -> Iterator[Start | None]:
+        """Tries the jobs in turn. The caller books each offer at once; None is only a pause.
+
+        `freed` is whether anything but the time and admissions has changed since the last review.
+        """
+        self._last = _Review(now, freed, self._last.first)
         self.review_at = math.inf
-        turns = [(self._turn(line[0], now), line[0]) for line in self._lines.values()]
-        heapq.heapify(turns)
+        self.reasons.review += 1
+        self._effort.begin(freed)
+        if freed:
+            self._trials.forget_misses()
+        turns: list[tuple[Turn, int, Group]] = []
+        for count, group in enumerate(self._groups.values(), 1):
+            heapq.heappush(turns, (self._turn(group.waiters[0], now), 0, group))
+            if count % _GROUPS_PER_STEP == 0:
+                yield None
         while turns:
-            waiter = heapq.heappop(turns)[1]
-            line, closed = self._lines[waiter.line], self._closed_to(waiter, now)
-            place = bisect_left(line, waiter.sequence, key=_ARRIVAL)
-            earmark = before.earmark if before.first == waiter else None
-            verdict = self.judge(waiter, now)
-            missed = isinstance(verdict, Reason) and verdict.code is Code.BANDWIDTH
-            if missed and earmark and self._protection.first is None:
-                verdict = self._planner.plan_on(waiter.line.demand, closed, earmark) or verdict
-            if isinstance(verdict, Reason):
-                if place == 0:
-                    self.reasons[waiter.line] = verdict
-                    self._protect(waiter, verdict, earmark, now)
-                following = self._shorter(line, place, closed, now) if missed else None
-            else:
-                self.remove(waiter)
-                following = line[place] if place < len(line) else None
-            if following:
-                heapq.heappush(turns, (self._turn(following, now), following))
+            _, place, group = heapq.heappop(turns)
+            place = yield from self._try(group, place, now)
+            if place < len(group.waiters):
+                heapq.heappush(turns, (self._turn(group.waiters[place], now), place, group))
+            yield None
+        if self._effort.is_unfinished:
+            self.review_at = min(self.review_at, now + _RESUME_S)
+
+    def _try(self, group: Group, place: int, now: float) -> Generator[Start | None, None, int]:
+        """Returns the place of the next in the group whose answer might be another."""
+        waiter, review = group.waiters[place], self._last
+        demand, access, ahead = (
+            waiter.line.demand,
+            self._access(waiter, now),
+            self._ahead(waiter, now),
+        )
+        earlier = (
+            review.earlier.earmark if review.earlier and review.earlier.waiter == waiter else None
+        )
+        by_quota = self._by_quota(waiter, now)
+        for_all = by_quota or self._trials.by_count(group.shape.demand, access, ahead, now)
+        if for_all:
+            self.reasons.tell_shape(group.shape, for_all)
+        is_next = review.first is None and now >= waiter.since + self._rules.patience_s
+        needs_search = not for_all or (is_next and not by_quota)
+        if needs_search and not earlier and (skip := self._effort.skip_to(self._turn(waiter, now))):
+            kept = review.earlier.waiter if review.earlier and review.first is None else None
+            if kept and kept.line.shape == group.shape and kept.sequence > waiter.sequence:
+                skip = min(skip, self._turn(kept, now))
+            return bisect_left(group.waiters, skip, place + 1, key=lambda one: self._turn(one, now))
+
+        verdict = for_all or (yield from self._trials.by_search(demand, access, ahead, now))
+        if isinstance(verdict, Reason) and earlier and not for_all and not ahead:
+            # A search from scratch might not find the hosts that were kept for it.
+            room = self._planner.outlook.now(access)
+            verdict = self._planner.offer_on(demand, earlier.aside.offer, room) or verdict
+        if isinstance(verdict, Offer):
+            self.remove(waiter)
             yield waiter, verdict
+            return place
 
-    def _closed_to(self, waiter: Waiter, now: float) -> Closed:
-        return self._planner.standing.closed_to(waiter.line.tenant, now, waiter.duration_s)
+        if not for_all and len(group.lines) == 1:
+            self.reasons.tell_shape(group.shape, verdict)
+        verdict = yield from self._protect(waiter, verdict, access, earlier)
+        self.reasons.tell_job(waiter, verdict)
+        if by_quota:
+            return len(group.waiters)
+        # A fault that denies this one an earmark may not deny it to one with less traffic.
+        passed_over = is_next and review.first is None
+        if len(group.lines) > 1 and (
+            not for_all or (passed_over and self._is_there(demand, access))
+        ):
+            return place + 1
+        if for_all and for_all.code is not Code.BEHIND:
+            return len(group.waiters)
+        return self._shorter(group, place, access, ahead, now)
 
-    def _shorter(self, line: list[Waiter], place: int, closed: Closed, now: float) -> Waiter | None:
-        """The next in the line that would end before the last of those reservations starts."""
-        time_left = max((one.window[0] for one in closed), default=now) - now
-        later = islice(line, place + 1, None) if time_left > 0 else ()
-        return next((one for one in later if (one.duration_s or math.inf) <= time_left), None)
+    def _is_there(self, demand: Demand, access: Access) -> bool:
+        return self._planner.has_hosts(demand, self._planner.outlook.idle(access))
 
-    def _turn(self, waiter: Waiter, now: float) -> tuple[float, int]:
+    def _shorter(
+        self, group: Group, place: int, access: Access, ahead: list[Kept], now: float
+    ) -> int:
+        """The next that would end before a reservation or an earmark that stops this one."""
+        starts = [one.window[0] for one in access.closed]
+        starts += [one.earmark.deadline(now) or now for one in ahead]
+        time_left = max(starts, default=now) - now
+        later = (
+            enumerate(islice(group.waiters, place + 1, None), place + 1) if time_left > 0 else ()
+        )
+        short = (at for at, one in later if (one.duration_s or math.inf) <= time_left)
+        return next(short, len(group.waiters))
+
+    def _access(self, waiter: Waiter, now: float) -> Access:
+        closed = self._planner.standing.closed_to(waiter.line.tenant, now, waiter.duration_s)
+        return self._planner.access(waiter.line.demand, closed)
+
+    def _ahead(self, waiter: Waiter, now: float) -> list[Kept]:
+        first = self._last.first
+        is_behind = first and self._turn(first.waiter, now) < self._turn(waiter, now)
+        return [first] if first and is_behind and first.binds(waiter, now) else []
+
+    def _turn(self, waiter: Waiter, now: float) -> Turn:
         if now >= waiter.since + self._rules.promote_after_s:
             return _PROMOTED, waiter.sequence
         tenant = self._tenants[waiter.line.tenant]
         return -tenant.job_priority(waiter.line.priority), waiter.sequence
 
-    def _quota_left(self, waiter: Waiter) -> float:
-        tenant = self._tenants[waiter.line.tenant]
-        used = self._planner.ledger.gpus_by_tenant[tenant.name]
-        return math.inf if tenant.max_gpus is None else tenant.max_gpus - used
-
-    def _over_quota(self, waiter: Waiter) -> Reason | None:
+    def _by_quota(self, waiter: Waiter, now: float) -> Reason | None:
         tenant, gpus = self._tenants[waiter.line.tenant], waiter.line.demand.gpus
-        if tenant.max_gpus is None or gpus <= self._quota_left(waiter):
+        if tenant.max_gpus is None:
             return None
         used = self._planner.ledger.gpus_by_tenant[tenant.name]
-        hint = "; it can start only if max_gpus is raised" if gpus > tenant.max_gpus else ""
-        return Reason(
-            Code.QUOTA,
-            f"needs {gpus:,} GPUs, and tenant {tenant.name} uses {used:,} of its "
-            f"{tenant.max_gpus:,}{hint}",
-        )
+        if used + gpus > tenant.max_gpus:
+            hint = "; it can start only if max_gpus is raised" if gpus > tenant.max_gpus else ""
+            return Reason(
+                Code.QUOTA,
+                f"needs {gpus:,} GPUs, and tenant {tenant.name} uses {used:,} of its "
+                f"{tenant.max_gpus:,}{hint}",
+            )
+        older = self._last.quota_for.get(tenant.name)
+        is_kept = older and self._turn(older, now) < self._turn(waiter, now)
+        if older and is_kept and used + gpus + older.line.demand.gpus > tenant.max_gpus:
+            return behind(older, "its tenant's quota is kept for a job that has waited longer")
+        return None
 
-    def _protect(self, waiter: Waiter, reason: Reason, earmark: Offer | None, now: float) -> None:
-        protection, demand = self._protection, waiter.line.demand
-        closed = self._closed_to(waiter, now)
+    def _protect(
+        self, waiter: Waiter, reason: Reason, access: Access, earlier: Earmark | None
+    ) -> Steps[Reason]:
+        """Returns the reason, with the time at which the job will start if that is now known."""
+        review, demand, now = self._last, waiter.line.demand, self._last.now
         overdue_at = waiter.since + self._rules.patience_s
         promoted_at = waiter.since + self._rules.promote_after_s
-        self.review_at = min([self.review_at, *(t for t in (overdue_at, promoted_at) if t > now)])
-        blocked = reason.code in (Code.QUOTA, Code.BEHIND)
-        if now >= overdue_at and protection.first is None and not blocked:
-            protection.earmark = self._planner.earmark(demand, closed, earmark)
-            protection.first = waiter if protection.earmark else None
+        times, earmark = [overdue_at, promoted_at], None
+        blocked = reason.code in (Code.QUOTA, Code.BEHIND, Code.FABRIC)
+        if now >= overdue_at and review.first is None and not blocked:
+            if earlier or (yield from self._trials.could_ever_start(demand, access)):
+                earmark = yield from self._earmarks.find(demand, access, earlier, now, review.freed)
+            if earmark:
+                review.first = Kept(waiter, access, earmark)
+                reason = replace(reason, starts_at=earmark.deadline(now))
+                times.append(earmark.starts_at)
+        self.review_at = min([self.review_at, *(time for time in times if time > now)])
         # Hosts that are kept for a job are no use if its tenant's later jobs take the quota.
         tenant = self._tenants[waiter.line.tenant]
-        if (
-            demand.gpus <= (tenant.max_gpus or 0)
-            and tenant.name not in protection.quota_for
-            and (
-                protection.first is waiter
-                or (now >= promoted_at and self._planner.earmark(demand, closed, None))
-            )
-        ):
-            protection.quota_for[tenant.name] = waiter
-
-
-def _behind(waiter: Waiter, summary: str) -> Reason:
-    return Reason(Code.BEHIND, summary, ahead=Ahead(waiter.job, waiter.line.tenant))
+        if demand.gpus <= (tenant.max_gpus or 0) and tenant.name not in review.quota_for:
+            is_promoted = now >= promoted_at
+            if earmark or (
+                is_promoted and (yield from self._trials.could_ever_start(demand, access))
+            ):
+                review.quota_for[tenant.name] = waiter
+        return reason

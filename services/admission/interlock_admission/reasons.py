@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from enum import StrEnum
 
 from interlock_topology.names import some
 
 _HOLDERS_NAMED = 4
+_LAST_TIME = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
 class Code(StrEnum):
@@ -87,15 +89,27 @@ class Reason:
     """Names no job, so that anyone may read it."""
     shortfall: Shortfall | None = None
     ahead: Ahead | None = None
+    starts_at: float | None = None
+    """When the job is expected to start."""
+    kept_from: float | None = None
+    """When the job that it waits behind is."""
 
     def ahead_for(self, reader: str | None) -> str | None:
         return self.ahead.job if self.ahead and reader in (None, self.ahead.tenant) else None
 
     def message(self, reader: str | None) -> str:
-        if self.shortfall:
-            return self.shortfall.describe(reader)
-        job = self.ahead_for(reader)
-        return f"{self.summary} ({job})" if job else self.summary
+        text = self.shortfall.describe(reader) if self.shortfall else self.summary
+        if job := self.ahead_for(reader):
+            text += f" ({job})"
+        if self.starts_at is not None:
+            text += f". It is expected to start by {_clock(self.starts_at)}"
+        if self.kept_from is not None:
+            text += f". A job whose duration_s ends by {_clock(self.kept_from)} may use them"
+        return text
+
+
+def _clock(time: float) -> str:
+    return f"{datetime.fromtimestamp(min(time, _LAST_TIME), UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def figure(value: float) -> str:

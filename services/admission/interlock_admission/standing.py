@@ -123,8 +123,12 @@ class Standing:
             self._unused[closed] = most_unused(self._topology, closed, ledger.uplinks_by_tenant)
         return ledger.booked_gbps + self._on_all_cuts(self._unused[closed])
 
-    def booked_when_idle(self, closed: Closed) -> Floats:
-        return self._on_all_cuts(most_unused(self._topology, closed, {}))
+    def reserved_beside(self, claims: Iterable[Claim], closed: Closed) -> Floats:
+        """For each cut: what would be left of these reservations, were there only these claims."""
+        if not closed:
+            return np.zeros(len(self._topology.cuts))
+        used = uplinks_by_tenant(self._topology, claims)
+        return self._on_all_cuts(most_unused(self._topology, closed, used))
 
     def _on_all_cuts(self, uplinks: Floats) -> Floats:
         return np.concatenate((np.zeros(len(self._topology.nics)), uplinks))

@@ -39,7 +39,7 @@ def submit(edit: Edit, command: Submit) -> Decision:
         if known.request != request:
             raise Refusal(Why.ID_TAKEN, f"another request has the id {quoted(request.id)}", "id")
         waiting = known.state is JobState.QUEUED
-        return Decision(known, state.queue.reasons.get(known.waiter.line) if waiting else None)
+        return Decision(known, state.queue.reasons.of(known.waiter) if waiting else None)
     _check_tenant(state, request)
     job = Job(request, state.next_sequence, JobState.QUEUED, edit.now)
     with command.meter():
@@ -63,7 +63,7 @@ def submit(edit: Edit, command: Submit) -> Decision:
         return Decision(admit(edit, job, verdict, cause), created=True)
     job = edit.write_job(renewed(job, edit.now))
     state.queue.add(job.waiter)
-    state.queue.reasons[job.waiter.line] = verdict
+    state.queue.reasons.tell_job(job.waiter, verdict)
     edit.log_job(Kind.JOB_QUEUED, job, verdict.message(job.tenant), code=verdict.code)
     return Decision(job, verdict, created=True)
 

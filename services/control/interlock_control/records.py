@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from interlock_admission.demand import Demand
 from interlock_admission.lanes import DEFAULT_LANE, Lane, LaneTable
+from interlock_admission.lines import Line, Waiter
 from interlock_admission.load import GpuIndices
-from interlock_admission.queue import Line, Waiter
 from interlock_admission.spares import SparePolicy
 from interlock_admission.standing import Reservation
 from interlock_admission.tenants import Tenant

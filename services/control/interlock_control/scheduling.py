@@ -29,16 +29,20 @@ def settle(state: State, now: float) -> Iterator[Changes]:
         return
     yield from replacing.find_hosts(state, now)
     yield replacing.keep_spares(state, now)
+    freed = state.review_at == -math.inf
     state.review_at = math.inf  # what those have asked for is the rest of this review
     for job in state.by_priority(state.below_guarantee):
         edit = Edit(state, SYSTEM, now)
         _raise_guarantee(edit, job)
         yield edit.changes
-    for waiter, verdict in state.queue.review(now):
-        edit = Edit(state, SYSTEM, now)
-        if isinstance(verdict, Offer):
-            admit(edit, state.live[waiter.job], verdict, "its turn came")
-        yield edit.changes
+    nothing = Changes()
+    for start in state.queue.review(now, freed):
+        if start is None:
+            yield nothing
+        else:
+            edit = Edit(state, SYSTEM, now)
+            admit(edit, state.live[start[0].job], start[1], "its turn came")
+            yield edit.changes
     if state.review_at == -math.inf:  # a job has named a spare
         yield replacing.keep_spares(state, now)
 
@@ -70,6 +74,7 @@ def admit(edit: Edit, job: Job, offer: Offer, cause: str) -> Job:
     assert job.grant is not None
     claim = Claim(job.id, job.tenant, offer.hosts, offer.gpu_indices, offer.load, job.grant.gbps)
     state.planner.ledger.swap(add=[claim], overbook=adopted)
+    state.queue.started(offer)
     if state.planner.takes_a_spare(offer):
         state.review_soon()
     if state.queue:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from interlock_admission.ledger import Claim
-from interlock_admission.queue import Line
+from interlock_admission.lines import Reasons
 from interlock_admission.reasons import Reason
 from interlock_control.events import Event
 from interlock_control.records import Changes, Job, JobState, Records, Token
@@ -21,7 +21,7 @@ class View:
         self.pruned_through = pruned_through
         self.credentials_mark = object()
         """Another after each change to a token or an identity."""
-        self.reasons: dict[Line, Reason] = {}
+        self.reasons = Reasons()
         self.claims: dict[str, Claim] = {}
         self.live: dict[str, Job] = {}
         self.gpus_in_use: Counter[str] = Counter()
@@ -47,7 +47,7 @@ class View:
         return self._tokens.get(digest)
 
     def reason(self, job: Job) -> Reason | None:
-        return self.reasons.get(job.waiter.line) if job.state is JobState.QUEUED else None
+        return self.reasons.of(job.waiter) if job.state is JobState.QUEUED else None
 
     def jobs_after(self, sequence: int, state: str | None, tenant: str | None) -> Iterator[Job]:
         """In order of arrival."""

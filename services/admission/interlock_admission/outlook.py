@@ -1,0 +1,154 @@
+"""The fabric as a waiting job may see it: now, once some jobs have left, or with none at all."""
+
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from interlock_admission.ledger import Claim, Ledger, gpu_mask
+from interlock_admission.room import Offer, Room
+from interlock_admission.standing import Closed, Standing
+from interlock_admission.traffic import ABSENT
+from interlock_topology.arrays import Bools, Floats, Ints
+from interlock_topology.capacity import Capacity
+from interlock_topology.topology import Topology
+
+_MOST_ROOMS = 16
+
+
+class Access(NamedTuple):
+    """What sets one job's view of the fabric apart from another's."""
+
+    closed: Closed = ()
+    spares: bool = False
+    """Whether it may take them."""
+
+
+@dataclass(frozen=True, eq=False)
+class SetAside:
+    """Where a waiting job will start. Later jobs must keep out."""
+
+    offer: Offer
+    gbps: Floats
+    """On each of the offer's cuts: what it needs beyond what the jobs that it waits for hold."""
+
+
+class Footprint(NamedTuple):
+    hosts: Ints
+    gpus: Ints
+    masks: list[tuple[int, int]]
+    """For the hosts that it does not fill."""
+
+
+class Outlook:
+    def __init__(
+        self, topology: Topology, capacity: Capacity, ledger: Ledger, standing: Standing
+    ) -> None:
+        self._topology = topology
+        self._capacity = capacity
+        self._ledger = ledger
+        self._standing = standing
+        self.held: Bools = np.zeros(len(topology.hosts), dtype=bool)
+        self.spare: Bools = np.zeros(len(topology.hosts), dtype=bool)
+        self.perfect = Room(
+            topology,
+            topology.gpus,
+            taken=[0] * len(topology.hosts),
+            capacity_gbps=topology.nominal_gbps,
+            booked_gbps=np.zeros(len(topology.cuts)),
+            host_health=np.ones(len(topology.hosts)),
+        )
+        self._footprints: WeakKeyDictionary[Claim, Footprint] = WeakKeyDictionary()
+        self._rooms: dict[Hashable, Room] = {}
+        self._version = ledger.version
+
+    def hosts_changed(self) -> None:
+        """After a change to `held` or `spare`."""
+        self._rooms.clear()
+
+    def now(self, access: Access, aside: tuple[SetAside, ...] = ()) -> Room:
+        """One for as long as no GPU changes hands, so a review counts free hosts only once."""
+
+        def make() -> Room:
+            ledger = self._ledger
+            booked = self._standing.booked(access.closed)
+            return without(self._room(access, ledger.free_gpus, ledger.taken, booked), aside)
+
+        return self._remembered((access, aside), make)
+
+    def idle(self, access: Access) -> Room:
+        """With no jobs, but with today's holds, spares, faults and reservations."""
+        return self._remembered(access, lambda: self.with_only((), access))
+
+    def with_only(self, staying: Collection[Claim], access: Access) -> Room:
+        """Once every other job has left."""
+        topology = self._topology
+        free, taken = topology.gpus.copy(), [0] * len(topology.hosts)
+        booked = self._standing.reserved_beside(staying, access.closed)
+        for claim in staying:
+            hosts, gpus, masks = self.footprint(claim)
+            free[hosts] -= gpus
+            booked[claim.load.cuts] += claim.load.per_gbps * claim.gbps
+            for host, mask in masks:
+                taken[host] |= mask
+        return self._room(access, free, taken, booked)
+
+    def with_more_free(self, room: Room, gpus: Ints, access: Access) -> Room:
+        """Good only for counting hosts."""
+        return replace(room, free_gpus=np.where(self._out(access), 0, room.free_gpus + gpus))
+
+    def footprint(self, claim: Claim) -> Footprint:
+        if (known := self._footprints.get(claim)) is None:
+            sizes = self._topology.gpus
+            places = np.flatnonzero(claim.hosts != ABSENT)
+            hosts, own = claim.hosts[places], [claim.gpu_indices[at] for at in places.tolist()]
+            gpus = np.fromiter(map(len, own), np.int64, len(own))
+            masks = []
+            # A new fabric may have made a host smaller than the GPUs that a job has on it.
+            highest = max((max(indices) for indices in set(own)), default=0)
+            for at in np.flatnonzero((gpus != sizes[hosts]) | (highest >= sizes[hosts])).tolist():
+                mask = gpu_mask(own[at]) & ((1 << sizes.item(hosts[at])) - 1)
+                masks.append((hosts.item(at), mask))
+                gpus[at] = mask.bit_count()
+            known = self._footprints[claim] = Footprint(hosts, gpus, masks)
+        return known
+
+    def set_aside(self, offer: Offer, then: Room | None, access: Access) -> SetAside:
+        """`then` is the room in which it will start, if that is known."""
+        cuts, gbps = offer.load.cuts, offer.load.per_gbps * offer.wanted_gbps
+        if then is not None:
+            leaving = self.now(access).booked_gbps[cuts] - then.booked_gbps[cuts]
+            gbps = np.maximum(gbps - leaving, 0)
+        return SetAside(offer, gbps)
+
+    def _out(self, access: Access) -> Bools:
+        return self.held if access.spares else self.held | self.spare
+
+    def _room(self, access: Access, free: Ints, taken: list[int], booked: Floats) -> Room:
+        return replace(
+            self.perfect,
+            free_gpus=np.where(self._out(access), 0, free),
+            taken=taken,
+            capacity_gbps=self._capacity.cut_gbps,
+            booked_gbps=booked,
+            host_health=self._capacity.host_health,
+        )
+
+    def _remembered(self, key: Hashable, make: Callable[[], Room]) -> Room:
+        if self._version != self._ledger.version or len(self._rooms) > _MOST_ROOMS:
+            self._rooms, self._version = {}, self._ledger.version
+        if (room := self._rooms.get(key)) is None:
+            room = self._rooms[key] = make()
+        return room
+
+
+def without(room: Room, aside: Collection[SetAside]) -> Room:
+    if not aside:
+        return room
+    free, booked = room.free_gpus.copy(), room.booked_gbps.copy()
+    for one in aside:
+        free[one.offer.hosts] = 0
+        booked[one.offer.load.cuts] += one.gbps
+    return replace(room, free_gpus=free, booked_gbps=booked)
