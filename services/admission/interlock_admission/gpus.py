@@ -8,7 +8,7 @@ import numpy as np
 
 from interlock_admission.demand import Demand
 from interlock_admission.ledger import TOLERANCE, gpu_mask
-from interlock_admission.load import GpuIndices, all_gpus, nic_coverage
+from interlock_admission.load import GpuIndices, nic_coverage, whole_hosts
 from interlock_admission.room import Offer, Room
 from interlock_topology.arrays import Bools, Floats, Ints
 
@@ -39,10 +39,12 @@ def offer_on(demand: Demand, hosts: Ints, counts: Sequence[int], room: Room) -> 
 def sendable_gbps(room: Room, hosts: Bools, count: int) -> Floats:
     """What `count` free GPUs could send from each of these hosts. Other entries mean nothing."""
     topology = room.topology
-    gbps = topology.line_gbps * (count * (1 + TOLERANCE)) * room.host_health
-    partial = np.flatnonzero(hosts & (topology.gpus > count))
-    for alike, _, by_choice in _sendable_by_choice(room, partial, count):
-        gbps[partial[alike]] = by_choice.max(axis=0)
+    gbps = topology.line_gbps * (count * (1 + TOLERANCE))
+    gbps *= room.host_health
+    if count < topology.most_gpus:
+        partial = np.flatnonzero(hosts & (topology.gpus > count))
+        for alike, _, by_choice in _sendable_by_choice(room, partial, count):
+            gbps[partial[alike]] = by_choice.max(axis=0)
     return gbps
 
 
@@ -50,7 +52,7 @@ def _assignments(room: Room, hosts: Ints, counts: Sequence[int]) -> Iterator[Gpu
     """The same indices on every host first, which keeps a job on the same rails throughout."""
     sizes = room.topology.gpus[hosts].tolist()
     if sizes == list(counts):
-        yield tuple(map(all_gpus, sizes))
+        yield whole_hosts(tuple(sizes))
         return
     taken_anywhere = 0
     for host in hosts.tolist():

@@ -31,7 +31,7 @@ class Layout:
 @lru_cache(maxsize=256)
 def layouts(grid: Grid, hosts: int, gpus_each: int) -> tuple[Layout, ...]:
     """The first is the plain order."""
-    flows = traffic(grid, (gpus_each,) * hosts)
+    flows = traffic(grid, (gpus_each,) * hosts).flows
     sizes = _host_axes(grid, hosts, gpus_each)
     found = []
     for order in _axis_orders(len(sizes)):
@@ -51,9 +51,7 @@ def layouts(grid: Grid, hosts: int, gpus_each: int) -> tuple[Layout, ...]:
 @lru_cache(maxsize=256)
 def busiest_host(grid: Grid, hosts: int, gpus_each: int) -> float:
     """The most that one host sends, for each Gbit/s of the job's rate."""
-    flows = traffic(grid, (gpus_each,) * hosts)
-    sent = (side.max() for flow in flows for side in flow.crossing(np.arange(hosts)))
-    return float(max(sent, default=0.0))
+    return float(traffic(grid, (gpus_each,) * hosts).through_nics.max())
 
 
 def _host_axes(grid: Grid, hosts: int, gpus_each: int) -> list[int]:

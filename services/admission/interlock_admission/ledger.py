@@ -1,8 +1,10 @@
 """The sum of all claims: which GPUs are held, and how much of each cut is promised."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from operator import and_
 
 import numpy as np
 
@@ -34,7 +36,8 @@ class Claim:
         return sum(map(len, self.gpu_indices))
 
 
-def gpu_mask(indices: Iterable[int]) -> int:
+@lru_cache(maxsize=4096)
+def gpu_mask(indices: tuple[int, ...]) -> int:
     return sum(1 << index for index in indices)
 
 
@@ -93,8 +96,8 @@ class Ledger:
     def _check(self, claim: Claim, limit_gbps: Floats | None) -> None:
         if claim.owner in self.claims:
             raise LedgerViolation(f"{claim.owner} already has a claim")
-        masks = list(_masks(claim))
-        if len(dict(masks)) < len(masks) or any(self.taken[host] & mask for host, mask in masks):
+        hosts, masks = _masks(claim)
+        if len(set(hosts)) < len(hosts) or any(map(and_, map(self.taken.__getitem__, hosts), masks)):
             raise LedgerViolation(f"{claim.owner} claims a GPU that is held")
         cuts = claim.load.cuts
         total = self.booked_gbps[cuts] + claim.load.per_gbps * claim.gbps
@@ -112,15 +115,17 @@ class Ledger:
 
     def _apply(self, claim: Claim, sign: int) -> None:
         self.version += 1
-        for host, mask in _masks(claim):
-            self.taken[host] ^= mask
-            self.free_gpus[host] = (self._all_gpus[host] & ~self.taken[host]).bit_count()
+        hosts, masks = _masks(claim)
+        taken, all_gpus = self.taken, self._all_gpus
+        for host, mask in zip(hosts, masks, strict=True):
+            taken[host] ^= mask
+        self.free_gpus[hosts] = [(all_gpus[host] & ~taken[host]).bit_count() for host in hosts]
         self.gpus_by_tenant[claim.tenant] += sign * claim.gpus
         if len(cuts := claim.load.cuts):
-            self._claims_on_cut[cuts] += sign
+            self._claims_on_cut[cuts] = claims = self._claims_on_cut[cuts] + sign
             booked = self.booked_gbps[cuts] + sign * claim.gbps * claim.load.per_gbps
-            # An empty cut is exactly empty, whatever rounding the sums have gathered.
-            self.booked_gbps[cuts] = np.where(self._claims_on_cut[cuts] > 0, booked, 0.0)
+            booked[claims == 0] = 0  # whatever rounding the sums have gathered
+            self.booked_gbps[cuts] = booked
         if not self.gpus_by_tenant[claim.tenant]:
             self.uplinks_by_tenant.pop(claim.tenant, None)
         elif len(cuts) and cuts[-1] >= self._nics:
@@ -130,8 +135,10 @@ class Ledger:
             self.uplinks_by_tenant[claim.tenant][uplinks] += sign * claim.gbps * per_gbps
 
 
-def _masks(claim: Claim) -> Iterator[tuple[int, int]]:
-    masks = {indices: gpu_mask(indices) for indices in set(claim.gpu_indices)}
-    for host, indices in zip(claim.hosts.tolist(), claim.gpu_indices, strict=True):
-        if host != ABSENT:
-            yield host, masks[indices]
+def _masks(claim: Claim) -> tuple[list[int], list[int]]:
+    """Its hosts that are in the fabric, and its GPUs on each."""
+    hosts, masks = claim.hosts.tolist(), list(map(gpu_mask, claim.gpu_indices))
+    if ABSENT in hosts:
+        masks = [mask for host, mask in zip(hosts, masks, strict=True) if host != ABSENT]
+        hosts = [host for host in hosts if host != ABSENT]
+    return hosts, masks

@@ -8,7 +8,7 @@ import numpy as np
 from interlock_admission.demand import Grid
 from interlock_admission.traffic import ABSENT, traffic
 from interlock_topology.arrays import Floats, Ints, ranges, sum_by
-from interlock_topology.topology import NVLINK, Topology
+from interlock_topology.topology import NVLINK, RACK, Topology
 
 GpuIndices = tuple[tuple[int, ...], ...]  # for each host, in rank order
 
@@ -24,13 +24,13 @@ class Load:
 
     def above(self, first: int) -> tuple[Ints, Floats]:
         """Its part on the cuts from `first` up, numbered from there."""
-        index = np.searchsorted(self.cuts, first)
+        index = self.cuts.searchsorted(first)
         return self.cuts[index:] - first, self.per_gbps[index:]
 
     def on(self, cut: int) -> float:
         if not len(self.cuts) or cut > self.cuts[-1]:
             return 0.0
-        index = np.searchsorted(self.cuts, cut)
+        index = self.cuts.searchsorted(cut)
         return float(self.per_gbps[index]) if self.cuts[index] == cut else 0.0
 
 
@@ -39,7 +39,7 @@ NO_LOAD = Load(np.empty(0, dtype=np.int64), np.empty(0))
 
 def job_load(topology: Topology, grid: Grid, hosts: Ints, gpu_indices: GpuIndices) -> Load:
     """`hosts` is in rank order, with ABSENT for any that has left the fabric."""
-    present = np.flatnonzero(hosts != ABSENT)
+    present = (hosts != ABSENT).nonzero()[0]
     if len(present) < 2:
         return NO_LOAD
     gpus_on_host = tuple(map(len, gpu_indices))
@@ -49,29 +49,33 @@ def job_load(topology: Topology, grid: Grid, hosts: Ints, gpu_indices: GpuIndice
         )
         place_of_host = np.full(len(hosts), ABSENT)
         place_of_host[present] = place
-        flows = traffic(grid, gpus_on_host, tuple(place_of_host.tolist()))
+        sent = traffic(grid, gpus_on_host, tuple(place_of_host.tolist()))
         hosts, gpu_indices = hosts[present], tuple(gpu_indices[i] for i in present.tolist())
         place_hosts = hosts[first]
     else:
-        flows, place, place_hosts = traffic(grid, gpus_on_host), present, hosts
-    if not flows:
+        sent, place, place_hosts = traffic(grid, gpus_on_host), present, hosts
+    if not sent.flows:
         return NO_LOAD
 
     nics, nic_place, nic_share = _nic_shares(topology, hosts, gpu_indices, place)
     if not len(nics):
         return NO_LOAD
-    all_cuts, all_loads = [], []
-    for level in range(min(topology.span(place_hosts), topology.top)):
-        cuts, cut_of_nic = np.unique(topology.cuts.of_nic[level, nics], return_inverse=True)
-        domain = topology.domain_of[level, place_hosts]
-        load = np.zeros(len(cuts))
-        for flow in flows:
-            for direction in flow.crossing(domain):
-                on_cuts = sum_by(cut_of_nic, direction[nic_place] * nic_share, len(cuts))
+    ascending = nics.argsort(kind="stable")
+    all_cuts, all_loads = [nics[ascending]], [(sent.through_nics[nic_place] * nic_share)[ascending]]
+    for level in range(RACK, min(topology.span(place_hosts), topology.top)):
+        cut_of_nic = topology.cuts.of_nic[level].take(nics)
+        first_cut = cut_of_nic.min()
+        cut_of_nic -= first_cut
+        load = np.zeros(cut_of_nic.max() + 1)
+        for side in sent.crossing(topology.domain_of[level].take(place_hosts)):
+            if np.count_nonzero(side):
+                on_cuts = sum_by(cut_of_nic, side.take(nic_place) * nic_share, len(load))
                 np.maximum(load, on_cuts, out=load)
-        all_cuts.append(cuts[load > 0])
-        all_loads.append(load[load > 0])
-    return Load(np.concatenate(all_cuts), np.concatenate(all_loads))
+        all_cuts.append(np.arange(first_cut, first_cut + len(load)))
+        all_loads.append(load)
+    cuts, loads = np.concatenate(all_cuts), np.concatenate(all_loads)
+    loaded = loads > 0
+    return Load(cuts[loaded], loads[loaded])
 
 
 def _nic_shares(
@@ -81,13 +85,18 @@ def _nic_shares(
     starts = topology.nics.start[hosts]
     counts = topology.nics.start[hosts + 1] - starts
     nics = ranges(starts, counts)
-    gbps = topology.nominal_gbps[nics]
+    gbps, nic_place = topology.nominal_gbps[nics], place.repeat(counts)
     sizes = topology.gpus[hosts].tolist()
-    if any(own != all_gpus(size) for own, size in zip(gpu_indices, sizes, strict=True)):
+    if gpu_indices != whole_hosts(tuple(sizes)):
         gbps = gbps * np.concatenate(list(map(nic_coverage, sizes, counts.tolist(), gpu_indices)))
-    used = gbps > 0
-    nics, gbps, nic_place = nics[used], gbps[used], np.repeat(place, counts)[used]
+    if not (used := gbps > 0).all():
+        nics, gbps, nic_place = nics[used], gbps[used], nic_place[used]
     return nics, nic_place, gbps / sum_by(nic_place, gbps, len(hosts))[nic_place]
+
+
+@lru_cache(maxsize=256)
+def whole_hosts(sizes: tuple[int, ...]) -> GpuIndices:
+    return tuple(map(all_gpus, sizes))
 
 
 @lru_cache(maxsize=1024)

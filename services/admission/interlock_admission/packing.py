@@ -6,7 +6,8 @@ children can, less what its own cut forbids, so a choice is found whenever one e
 
 from bisect import bisect_left
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
+from operator import itemgetter
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from interlock_topology.arrays import Bools, Ints
 from interlock_topology.topology import NVLINK, RACK
 
 ANY = -1
+_COUNT = itemgetter(1)
 
 Allowed = Callable[[int, int, int], int]
 """(level, domain, the most that it could take) -> the numbers of hosts that it may take."""
@@ -30,31 +32,48 @@ class Vacancy:
         self.topology = room.topology
         self.hosts = hosts
         self.lowest_level = NVLINK if self.topology.has_nvlink_domains else RACK
-        self._before = np.concatenate(([0], np.cumsum(hosts)))
-        self._counts: dict[int, Ints] = {}
+        self._open = hosts.nonzero()[0]
+        self._by_level: dict[int, tuple[Ints, Ints]] = {}
+        self._children: dict[tuple[int, int], dict[int, int]] = {}
 
     def counts(self, level: int) -> Ints:
-        if level not in self._counts:
-            self._counts[level] = np.diff(self._before[self.topology.domain_start[level]])
-        return self._counts[level]
+        return self._runs(level)[1]
+
+    def children(self, level: int, domain: int) -> dict[int, int]:
+        """Each child with open hosts and their number, the emptiest first."""
+        if (level, domain) not in self._children:
+            children = self.topology.children(level, domain)
+            counts = self.counts(level - 1)[children.start : children.stop].tolist()
+            open_children = filter(_COUNT, zip(children, counts, strict=True))
+            self._children[level, domain] = dict(sorted(open_children, key=_COUNT, reverse=True))
+        return self._children[level, domain]
 
     def holding(self, level: int, count: int) -> list[int]:
         """Domains with room for `count` hosts: started ones first, and the tightest first."""
-        topology = self.topology
-        domains = np.flatnonzero(self.counts(level) >= count)
+        topology, counts = self.topology, self.counts(level)
+        domains = (counts >= count).nonzero()[0]
         if len(domains) > 1:
             starts = topology.domain_start[level][:-1]
             untouched = np.logical_and.reduceat(self._idle_hosts, starts)[domains]
             above = min(level + 1, topology.top)
-            parent = self.counts(above)[topology.domain_of[above, starts[domains]]]
-            domains = domains[np.lexsort((parent, self.counts(level)[domains], untouched))]
+            parent = self.counts(above)[topology.domain_of[above][starts[domains]]]
+            domains = domains[np.lexsort((parent, counts[domains], untouched))]
         return list(domains.tolist())
 
     def take(self, level: int, domain: int, count: int) -> Ints:
         """Hosts that are already partly used go first."""
-        run = self.topology.domain_hosts(level, domain)
-        hosts = np.flatnonzero(self.hosts[run.start : run.stop]) + run.start
-        return np.sort(hosts[np.argsort(self.room.free_gpus[hosts], kind="stable")[:count]])
+        starts = self._runs(level)[0]
+        hosts = self._open[starts.item(domain) : starts.item(domain + 1)]
+        if count >= len(hosts):
+            return hosts
+        return np.sort(hosts[self.room.free_gpus[hosts].argsort(kind="stable")[:count]])
+
+    def _runs(self, level: int) -> tuple[Ints, Ints]:
+        """Where each domain starts among the open hosts, and how many of them it has."""
+        if level not in self._by_level:
+            starts = self._open.searchsorted(self.topology.domain_start[level])
+            self._by_level[level] = starts, starts[1:] - starts[:-1]
+        return self._by_level[level]
 
     @cached_property
     def _idle_hosts(self) -> Bools:
@@ -79,20 +98,13 @@ class Packer:
     def _take(self, level: int, domain: int, count: int) -> list[Ints] | None:
         if level == self._vacancy.lowest_level:
             return [self._vacancy.take(level, domain, count)]
-        shares = self._share_out(level - 1, self._children(level, domain), count)
+        shares = self._share_out(level - 1, self._vacancy.children(level, domain), count)
         if shares is None:
             return None
         children = list(shares)
         if self._arrange:
             children = self._arrange(level - 1, children)
         return [run for c in children for run in self._take(level - 1, c, shares[c]) or ()]
-
-    def _children(self, level: int, domain: int) -> dict[int, int]:
-        """Each child with open hosts and their number, the emptiest first."""
-        children = self._vacancy.topology.children(level, domain)
-        counts = self._vacancy.counts(level - 1)[children.start : children.stop].tolist()
-        open_children = (pair for pair in zip(children, counts, strict=True) if pair[1])
-        return dict(sorted(open_children, key=lambda pair: -pair[1]))
 
     def _share_out(self, level: int, free: dict[int, int], count: int) -> dict[int, int] | None:
         """The emptiest take all that they can, and the tightest that fits takes the rest."""
@@ -127,13 +139,13 @@ class Packer:
     def _possible(self, level: int, domain: int) -> int:
         if (known := self._possible_in.get((level, domain))) is not None:
             return known
-        most = min(int(self._vacancy.counts(level)[domain]), self._count)
+        most = min(self._vacancy.counts(level).item(domain), self._count)
         possible = _up_to(most)
         if self._allowed:
             possible &= self._allowed(level, domain, most) | 1
             if possible > 1 and level > self._vacancy.lowest_level:
                 sums = 1
-                for child in self._children(level, domain):
+                for child in self._vacancy.children(level, domain):
                     sums = _sums(sums, self._possible(level - 1, child), most)
                     if sums & possible == possible:
                         break
@@ -153,6 +165,7 @@ def pack_blocks(vacancy: Vacancy, level: int, domain: int, size: int, blocks: in
     return np.concatenate(runs)
 
 
+@lru_cache(maxsize=1024)
 def multiples(step: int, most: int) -> int:
     return ((1 << step * (most // step + 1)) - 1) // ((1 << step) - 1)
 
@@ -166,19 +179,33 @@ def _up_to(most: int) -> int:
 
 
 def _sums(a: int, b: int, most: int) -> int:
-    """Every sum of a number in `a` and one in `b`, up to `most`. Quick for runs in `b`."""
+    """Every sum of a number in `a` and one in `b`, up to `most`."""
     sums = 0
-    while b:
-        first = (b & -b).bit_length() - 1
-        b >>= first
-        length = (~b & (b + 1)).bit_length() - 1
-        a <<= first
-        run, covered = a, 1
-        while covered < length:
-            step = min(covered, length - covered)
-            run |= run << step
-            covered += step
-        sums |= run
-        a <<= length
-        b >>= length
+    for shifts, first in _progressions(b):
+        run = a
+        for shift in shifts:
+            run |= run << shift
+        sums |= run << first
     return sums & _up_to(most)
+
+
+@lru_cache(maxsize=1024)
+def _progressions(numbers: int) -> list[tuple[list[int], int]]:
+    """The set as evenly spaced runs: the shifts that double a number up to each, and its first."""
+    found = []
+    while numbers:
+        first = _least(numbers)
+        rest = numbers >> first
+        step = _least(rest - 1) if rest > 1 else 1
+        end = _least(multiples(step, rest.bit_length() + step) & ~rest)
+        shifts, covered = [], step
+        while covered < end:
+            shifts.append(min(covered, end - covered))
+            covered += shifts[-1]
+        found.append((shifts, first))
+        numbers &= ~(multiples(step, end - 1) << first)
+    return found
+
+
+def _least(numbers: int) -> int:
+    return (numbers & -numbers).bit_length() - 1

@@ -175,9 +175,11 @@ class Planner:
         """One for as long as no GPU changes hands, so a review counts free hosts only once."""
         if self._room is None or self._room_version != self.ledger.version:
             self._room_version = self.ledger.version
+            free_gpus = self.ledger.free_gpus.copy()
+            free_gpus[self._held | self._spare] = 0
             self._room = Room(
                 self.topology,
-                np.where(self._held | self._spare, 0, self.ledger.free_gpus),
+                free_gpus,
                 self.ledger.taken,
                 self.capacity.cut_gbps,
                 self.ledger.booked_gbps,

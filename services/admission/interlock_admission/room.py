@@ -69,7 +69,7 @@ class Room:
 
     def rank(self, offer: Offer) -> tuple[float, ...]:
         """Lower is better: one that can start, in full, and then close, fast and light."""
-        on_uplinks = offer.load.per_gbps[offer.load.cuts >= len(self.topology.nics)].sum()
+        on_uplinks = offer.load.above(len(self.topology.nics))[1].sum()
         return (
             offer.granted_gbps is None,
             not offer.in_full,

@@ -205,4 +205,4 @@ class Search:
         if demand.gbps:
             return demand.gbps * sent
         # A derived guarantee shrinks to what the NICs carry, however heavy the weights are.
-        return self._topology.line_gbps * default_guarantee(demand, 1.0, 1.0) * min(sent, each)
+        return self._topology.line_gbps * (default_guarantee(demand, 1.0, 1.0) * min(sent, each))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
@@ -54,7 +53,7 @@ def shapes(
     run = topology.domain_hosts(level, domain)
 
     def largest(lower: int) -> int:
-        first, last = topology.domain_of[lower, [run[0], run[-1]]]
+        first, last = (topology.domain_of.item(lower, host) for host in (run[0], run[-1]))
         return int(vacancy.counts(lower)[first : last + 1].max())
 
     rack, has_nvlink = largest(RACK), topology.has_nvlink_domains
@@ -82,29 +81,35 @@ class Headroom:
 
     def __init__(self, room: Room) -> None:
         self._room = room
-        self._by_level: dict[int, tuple[list[float], list[float]]] = {}
+        self._by_level: dict[int, list[tuple[float, float]]] = {}
 
     def allowed(
         self, demand: Demand, shape: Shape, line_gbps: float, margin: int, share: float
     ) -> Allowed:
         """The numbers of hosts whose load a domain can carry, at `share` of the job's rate."""
 
-        @cache
-        def carried(headroom: float, nominal: float, most: int) -> int:
-            load = shape.layout.load_of_run[: most + 1] * margin
+        needed: dict[float, Floats] = {}  # by a domain's nominal capacity
+        carried: dict[tuple[float, float], int] = {}
+
+        def needed_gbps(nominal: float) -> Floats:
+            load = shape.layout.load_of_run * margin
             gbps: Floats | float = demand.gbps or 0.0
             if demand.gbps is None:
                 # A narrower cut elsewhere would lower the guarantee, so this errs to be safe.
                 alone = np.minimum(line_gbps, (nominal or math.inf) / np.maximum(load, 1e-12))
                 gbps = default_guarantee(demand, line_gbps, alone)
-            return as_set(load * gbps * share <= max(headroom, 0.0))
+            return load * gbps * share
 
         def allowed(level: int, domain: int, most: int) -> int:
             by_shape = shape.allowed(level, domain, most)
             if level == NVLINK:
                 return by_shape
-            headroom, nominal = self._per_domain(level)
-            return by_shape & carried(headroom[domain], nominal[domain], most)
+            headroom, nominal = cut = self._per_domain(level)[domain]
+            if cut not in carried:
+                if nominal not in needed:
+                    needed[nominal] = needed_gbps(nominal)
+                carried[cut] = as_set(needed[nominal] <= max(headroom, 0.0))
+            return by_shape & carried[cut]
 
         return allowed
 
@@ -112,9 +117,10 @@ class Headroom:
         """A chain crosses the cuts at its ends once, and the others twice."""
         if level == NVLINK or len(domains) < 3:
             return domains
-        return at_the_ends(domains, sorted(domains, key=self._per_domain(level)[0].__getitem__)[:2])
+        cuts = self._per_domain(level)
+        return at_the_ends(domains, sorted(domains, key=lambda domain: cuts[domain][0])[:2])
 
-    def _per_domain(self, level: int) -> tuple[list[float], list[float]]:
+    def _per_domain(self, level: int) -> list[tuple[float, float]]:
         """Headroom, and nominal capacity."""
         if level not in self._by_level:
             topology = self._room.topology
@@ -124,7 +130,7 @@ class Headroom:
                 np.minimum.reduceat(np.append(gbps / rails.share, math.inf), rails.first).tolist()
                 for gbps in (self._room.headroom(rails.cuts), topology.nominal_gbps[rails.cuts])
             )
-            self._by_level[level] = headroom, nominal
+            self._by_level[level] = list(zip(headroom, nominal, strict=True))
         return self._by_level[level]
 
 

@@ -5,7 +5,7 @@ per Gbit/s of the job's rate.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -51,10 +51,9 @@ class Meshes:
 
     def crossing(self, domain: Ints) -> tuple[Floats, ...]:
         key = self.group * (domain.max() + 1) + domain[self.place]
-        _, inverse, together = np.unique(key, return_inverse=True, return_counts=True)
-        return (
-            sum_by(self.place, self.amount * (self.group_size - together[inverse]), len(domain)),
-        )
+        keys = np.sort(key)
+        together = keys.searchsorted(key, "right") - keys.searchsorted(key)
+        return (sum_by(self.place, self.amount * (self.group_size - together), len(domain)),)
 
     def prefix_load(self, position: Ints) -> Floats:
         joins = position[self.place]
@@ -68,15 +67,31 @@ class Meshes:
 Flows = Pairs | Meshes
 
 
+@dataclass(frozen=True, eq=False)
+class Traffic:
+    flows: tuple[Flows, ...]
+    """Of each dimension that has any."""
+    places: int
+
+    def crossing(self, domain: Ints) -> list[Floats]:
+        """What each place has cross its domain's edge, for each dimension and direction."""
+        return [side for flow in self.flows for side in flow.crossing(domain)]
+
+    @cached_property
+    def through_nics(self) -> Floats:
+        """The most that each place sends or receives, wherever the others are."""
+        return np.maximum.reduce([np.zeros(self.places), *self.crossing(np.arange(self.places))])
+
+
 @lru_cache(maxsize=256)
 def traffic(
     grid: Grid, gpus_on_host: tuple[int, ...], place_of_host: tuple[int, ...] | None = None
-) -> tuple[Flows, ...]:
-    """The flows of each dimension that has any. Ranks on an ABSENT place are left out."""
+) -> Traffic:
+    """Ranks on an ABSENT place are left out."""
     places = np.arange(len(gpus_on_host)) if place_of_host is None else np.array(place_of_host)
     place_of_rank = np.repeat(places, gpus_on_host)
     flows = (_flows(axis, place_of_rank) for axis in grid)
-    return tuple(flow for flow in flows if flow is not None)
+    return Traffic(tuple(flow for flow in flows if flow is not None), int(places.max()) + 1)
 
 
 def _flows(axis: Axis, place_of_rank: Ints) -> Flows | None:

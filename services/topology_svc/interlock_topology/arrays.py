@@ -29,7 +29,7 @@ def run_starts(values: Ints) -> Ints:
 
 def ranges(starts: Ints, counts: Ints) -> Ints:
     """`arange(start, start + count)` for each pair, joined."""
-    offsets: Ints = np.repeat(starts - (np.cumsum(counts) - counts), counts)
+    offsets: Ints = (starts - (counts.cumsum() - counts)).repeat(counts)
     return offsets + np.arange(len(offsets))
 
 

@@ -47,6 +47,7 @@ class Topology:
         self.host_index = {host.name: index for index, host in enumerate(self.hosts)}
         self.service_hosts = frozenset(host.name for host in fabric.hosts if not host.gpus)
         self.gpus: Ints = np.array([host.gpus for host in self.hosts])
+        self.most_gpus = int(self.gpus.max())
         self.has_nvlink_domains = self.domain_count(NVLINK) < len(self.hosts)
 
         self.link_index = {link_id: index for index, link_id in enumerate(fabric.links.ids)}
@@ -75,11 +76,12 @@ class Topology:
         return len(self.domain_start[level]) - 1
 
     def domain_hosts(self, level: int, domain: int) -> range:
-        return range(*self.domain_start[level][domain : domain + 2])
+        starts = self.domain_start[level]
+        return range(starts.item(domain), starts.item(domain + 1))
 
     def children(self, level: int, domain: int) -> range:
         hosts, below = self.domain_hosts(level, domain), self.domain_of[level - 1]
-        return range(below[hosts[0]], below[hosts[-1]] + 1)
+        return range(below.item(hosts[0]), below.item(hosts[-1]) + 1)
 
     def domain_name(self, level: int, domain: int) -> str:
         """A domain goes by the name of its first switch of the highest tier."""
@@ -90,11 +92,13 @@ class Topology:
 
     def span(self, hosts: Ints) -> int:
         """The lowest level at which one domain holds the hosts; past the top if none does."""
-        domains = self.domain_of[:, hosts]
-        return int((domains.min(axis=1) != domains.max(axis=1)).sum())
+        first, last = self.domain_of[:, hosts.min()], self.domain_of[:, hosts.max()]
+        return int(np.count_nonzero(first != last))
 
     def most_in_one(self, level: int, hosts: Bools) -> int:
         """The most of these hosts that any one domain of the level has."""
+        if self.domain_count(level) == 1:
+            return int(np.count_nonzero(hosts))
         return int(np.add.reduceat(hosts, self.domain_start[level][:-1], dtype=np.int64).max())
 
     def cut_name(self, cut: int) -> str:
