@@ -1,12 +1,14 @@
 """Time to decide one admission in the pure core, on a large fabric that is 85% full.
 
 The baseline picks hosts by free GPUs alone: a best fit over racks, with no look at any link.
+Then come the slowest cases, and what a fabric ten times as large costs.
 """
 
+import gc
 import random
 import time
-from collections import Counter, defaultdict
-from dataclasses import replace
+import tracemalloc
+from collections import defaultdict
 
 import click
 import numpy as np
@@ -18,10 +20,12 @@ from interlock_admission.tenants import Tenant
 from interlock_control.commands import Release, ReplaceFabric, Submit
 from interlock_control.records import Records, Request, StoredFabric
 from interlock_control.state import State
-from interlock_topology.generate import PRESETS, generate
+from interlock_topology.formats import native, parse_fabric
+from interlock_topology.generate import PRESETS, Clos, generate
 from interlock_topology.topology import RACK, Topology
 
 FULL = 0.85
+TENFOLD = [Clos(shape=(32, 5, 5, regions), oversubscription=(1, 7, 2.8)) for regions in (2, 20)]
 
 
 def three_dimensional(hosts):
@@ -30,8 +34,12 @@ def three_dimensional(hosts):
     return Demand(8 * hosts, parallelism=tuple(Dimension(*pair) for pair in sizes.items()))
 
 
-def submit(state, job_id, demand, queue=False):
-    return control.apply(state, Submit(Request(job_id, "t", demand, queue=queue)), 0).decision
+def empty(topology):
+    return State(Records(StoredFabric(topology), tenants={"t": Tenant("t", 0)}), QueueRules(), 0)
+
+
+def submit(state, job_id, demand):
+    return control.apply(state, Submit(Request(job_id, "t", demand, queue=False)), 0).decision
 
 
 def release(state, job_id):
@@ -63,63 +71,88 @@ def timed(work, *arguments):
     return (time.perf_counter() - began) * 1000, result
 
 
+def admissions(state, rng, sizes):
+    """Yields each job's hosts, its outcome, its time and the baseline's."""
+    topology, free_gpus = state.planner.topology, state.planner.ledger.free_gpus
+    fill(state, rng)
+    for sample in range(40):
+        for hosts in sizes:
+            job_id = f"job{sample}-{hosts}"
+            ms, decision = timed(submit, state, job_id, three_dimensional(hosts))
+            release(state, job_id)
+            outcome = decision.reason.code if decision.reason else "admitted"
+            yield hosts, outcome, ms, timed(count_only, topology, free_gpus, hosts)[0]
+        # So that no two samples see the same fabric, one job makes way for its like.
+        ended = state.live[rng.choice(list(state.live))]
+        release(state, ended.id)
+        submit(state, f"churn{sample}", ended.request.demand)
+
+
+def by_outcome(topology, seeds, sizes):
+    times = defaultdict(list)
+    for seed in range(seeds):
+        for hosts, outcome, *ms in admissions(empty(topology), random.Random(seed), sizes):
+            times[hosts, outcome].append(ms)
+    return {key: np.transpose(times[key]) for key in sorted(times)}
+
+
+def usual_cases(topology, seeds):
+    print("hosts  outcome    samples  p50 ms  p99 ms  baseline p50 ms")
+    for (hosts, outcome), (own, baseline) in by_outcome(topology, seeds, (8, 64, 512)).items():
+        (p50, p99), plain = np.percentile(own, [50, 99]), np.median(baseline)
+        print(f"{hosts:5}  {outcome:9}  {len(own):7}  {p50:6.2f}  {p99:6.2f}  {plain:15.2f}")
+
+
+def slowest_cases(topology):
+    """Each of these holds other commands up for as long as it takes."""
+    state, hosts = empty(topology), len(topology.hosts)
+    fill(state, random.Random(0))
+    sizes = {"tp": 8, "ep": hosts // 8, "dp": 4, "pp": 2}
+    grid = tuple(Dimension(*pair) for pair in sizes.items())
+    ms, _ = timed(submit, state, "never", Demand(8 * hosts, parallelism=grid, gbps=399))
+    print(f"\nRefusing a job of four dimensions on every host: {ms:.0f} ms")
+    ms, _ = timed(control.apply, state, ReplaceFabric(state.records.fabric), 0)
+    print(f"Booking {len(state.live)} running jobs on a new fabric: {ms:.0f} ms")
+
+
+def build(text):
+    return empty(Topology(parse_fabric(text).fabric))
+
+
+def costs(clos, seeds):
+    """To build is to go from the fabric's file to a state that can admit."""
+    text = native.write_json(generate(clos))
+    build_ms = min(timed(build, text)[0] for _ in range(3))
+    tracemalloc.start()
+    topology = (state := build(text)).planner.topology
+    gc.collect()
+    held, peak = np.divide(tracemalloc.get_traced_memory(), 2**20)
+    tracemalloc.stop()
+    times = by_outcome(topology, seeds, (8, 64))
+    return {
+        "GPUs": state.planner.ledger.free_gpus.sum(),
+        "Building, ms": build_ms,
+        "Memory held, MB": held,
+        "Memory at the peak, MB": peak,
+    } | {f"Admitting {n} hosts, p50 ms": np.median(times[n, "admitted"][0]) for n in (8, 64)}
+
+
+def tenfold(seeds):
+    small, large = (costs(clos, seeds) for clos in TENFOLD)
+    print(f"\n{'':26}  {'small':>10}  {'large':>10}  times")
+    for what in small:
+        ratio = large[what] / small[what]
+        print(f"{what:26}  {small[what]:10,.2f}  {large[what]:10,.2f}  {ratio:5.1f}")
+
+
 @click.command(help=__doc__)
 @click.option("--preset", default="campus-131k", type=click.Choice(list(PRESETS)))
 @click.option("--seeds", default=5)
 def main(preset, seeds):
     topology = Topology(generate(PRESETS[preset]))
-    times, baseline = defaultdict(list), defaultdict(list)
-    for seed in range(seeds):
-        rng = random.Random(seed)
-        state = State(Records(StoredFabric(topology), {"t": Tenant("t", 0)}), QueueRules(), 0)
-        fill(state, rng)
-        for sample in range(40):
-            for hosts in (8, 64, 512):
-                job_id = f"job{sample}-{hosts}"
-                ms, decision = timed(submit, state, job_id, three_dimensional(hosts))
-                outcome = hosts, decision.reason.code if decision.reason else "admitted"
-                times[outcome].append(ms)
-                release(state, job_id)
-                free_gpus = state.planner.ledger.free_gpus
-                baseline[outcome].append(timed(count_only, topology, free_gpus, hosts)[0])
-            # So that no two samples see the same fabric, one job makes way for its like.
-            ended = state.live[rng.choice(list(state.live))]
-            release(state, ended.id)
-            submit(state, f"churn{sample}", ended.request.demand)
-
-    print("hosts  outcome    samples  p50 ms  p99 ms  baseline p50 ms")
-    for (hosts, outcome), own in sorted(times.items()):
-        p50, p99 = np.percentile(own, [50, 99])
-        plain = np.median(baseline[hosts, outcome])
-        print(f"{hosts:5}  {outcome:9}  {len(own):7}  {p50:6.2f}  {p99:6.2f}  {plain:15.2f}")
-
-    slowest_cases(state)
-
-
-def slowest_cases(state):
-    """Each of these holds other commands up for as long as it takes."""
-    hosts = len(state.planner.topology.hosts)
-    sizes = {"tp": 8, "ep": hosts // 8, "dp": 4, "pp": 2}
-    grid = tuple(Dimension(*pair) for pair in sizes.items())
-    ms, _ = timed(submit, state, "never", Demand(8 * hosts, parallelism=grid, gbps=399))
-    print(f"Refusing a job of four dimensions on every host: {ms:.0f} ms")
-    ms, _ = timed(control.apply, state, ReplaceFabric(state.records.fabric), 0)
-    print(f"Booking {len(state.live)} running jobs on a new fabric: {ms:.0f} ms")
-
-    running = list(state.live)
-    free = int(state.planner.ledger.free_gpus.sum()) // 8
-    for what, count, demand in (
-        ("bandwidth", 50, Demand(8 * min(free, 512), profile="all_to_all")),
-        ("gpus", 10_000, Demand(8 * (free + 512))),
-    ):
-        for number in range(count):
-            gbps = 400 - number / 1000
-            assert submit(state, f"{what}{number}", replace(demand, gbps=gbps), True)
-        codes = Counter(str(reason.code) for reason in state.queue.reasons.values())
-        ms, _ = timed(release, state, submit(state, f"small-{what}", Demand(1)).job.id)
-        print(f"A release, with these different jobs waiting, {dict(codes)}: {ms:.0f} ms")
-        for job_id in state.live.keys() - set(running):
-            control.apply(state, Release(job_id), 0)
+    usual_cases(topology, seeds)
+    slowest_cases(topology)
+    tenfold(seeds)
 
 
 main()
