@@ -41,6 +41,8 @@ class LaneTable:
 
         A tenant's jobs keep to one lane there, which leaves the others for other tenants.
         """
+        if len(lanes := self.for_jobs) == 1:
+            return lanes[0]
         others: Counter[Lane] = Counter()
         own: Counter[int] = Counter()
         for neighbour, lane in neighbours:
@@ -59,4 +61,4 @@ class LaneTable:
                 -own[lane.dscp],
             )
 
-        return min(self.for_jobs, key=rank)
+        return min(lanes, key=rank)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from operator import and_
 
 import numpy as np
@@ -34,6 +34,10 @@ class Claim:
     @property
     def gpus(self) -> int:
         return sum(map(len, self.gpu_indices))
+
+    @cached_property
+    def gpu_masks(self) -> list[int]:
+        return list(map(gpu_mask, self.gpu_indices))
 
 
 @lru_cache(maxsize=4096)
@@ -97,7 +101,9 @@ class Ledger:
         if claim.owner in self.claims:
             raise LedgerViolation(f"{claim.owner} already has a claim")
         hosts, masks = _masks(claim)
-        if len(set(hosts)) < len(hosts) or any(map(and_, map(self.taken.__getitem__, hosts), masks)):
+        if len(set(hosts)) < len(hosts) or any(
+            map(and_, map(self.taken.__getitem__, hosts), masks)
+        ):
             raise LedgerViolation(f"{claim.owner} claims a GPU that is held")
         cuts = claim.load.cuts
         total = self.booked_gbps[cuts] + claim.load.per_gbps * claim.gbps
@@ -119,7 +125,7 @@ class Ledger:
         taken, all_gpus = self.taken, self._all_gpus
         for host, mask in zip(hosts, masks, strict=True):
             taken[host] ^= mask
-        self.free_gpus[hosts] = [(all_gpus[host] & ~taken[host]).bit_count() for host in hosts]
+        self.free_gpus.put(hosts, [(all_gpus[host] & ~taken[host]).bit_count() for host in hosts])
         self.gpus_by_tenant[claim.tenant] += sign * claim.gpus
         if len(cuts := claim.load.cuts):
             self._claims_on_cut[cuts] = claims = self._claims_on_cut[cuts] + sign
@@ -137,7 +143,7 @@ class Ledger:
 
 def _masks(claim: Claim) -> tuple[list[int], list[int]]:
     """Its hosts that are in the fabric, and its GPUs on each."""
-    hosts, masks = claim.hosts.tolist(), list(map(gpu_mask, claim.gpu_indices))
+    hosts, masks = claim.hosts.tolist(), claim.gpu_masks
     if ABSENT in hosts:
         masks = [mask for host, mask in zip(hosts, masks, strict=True) if host != ABSENT]
         hosts = [host for host in hosts if host != ABSENT]

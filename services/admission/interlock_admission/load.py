@@ -63,13 +63,13 @@ def job_load(topology: Topology, grid: Grid, hosts: Ints, gpu_indices: GpuIndice
     ascending = nics.argsort(kind="stable")
     all_cuts, all_loads = [nics[ascending]], [(sent.through_nics[nic_place] * nic_share)[ascending]]
     for level in range(RACK, min(topology.span(place_hosts), topology.top)):
-        cut_of_nic = topology.cuts.of_nic[level].take(nics)
+        cut_of_nic = topology.cuts.of_nic[level][nics]
         first_cut = cut_of_nic.min()
         cut_of_nic -= first_cut
         load = np.zeros(cut_of_nic.max() + 1)
-        for side in sent.crossing(topology.domain_of[level].take(place_hosts)):
+        for side in sent.crossing(topology.domain_of[level][place_hosts]):
             if np.count_nonzero(side):
-                on_cuts = sum_by(cut_of_nic, side.take(nic_place) * nic_share, len(load))
+                on_cuts = sum_by(cut_of_nic, side[nic_place] * nic_share, len(load))
                 np.maximum(load, on_cuts, out=load)
         all_cuts.append(np.arange(first_cut, first_cut + len(load)))
         all_loads.append(load)

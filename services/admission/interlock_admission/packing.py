@@ -6,7 +6,7 @@ children can, less what its own cut forbids, so a choice is found whenever one e
 
 from bisect import bisect_left
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from operator import itemgetter
 
 import numpy as np
@@ -32,12 +32,18 @@ class Vacancy:
         self.topology = room.topology
         self.hosts = hosts
         self.lowest_level = NVLINK if self.topology.has_nvlink_domains else RACK
-        self._open = hosts.nonzero()[0]
-        self._by_level: dict[int, tuple[Ints, Ints]] = {}
+        self._counts: dict[int, Ints] = {}
         self._children: dict[tuple[int, int], dict[int, int]] = {}
 
     def counts(self, level: int) -> Ints:
-        return self._runs(level)[1]
+        if level not in self._counts:
+            starts = self.topology.domain_start[level][:-1]
+            if level > RACK:
+                first_racks = self.topology.domain_of[RACK][starts]
+                self._counts[level] = np.add.reduceat(self.counts(RACK), first_racks)
+            else:
+                self._counts[level] = np.add.reduceat(self.hosts, starts, dtype=np.int64)
+        return self._counts[level]
 
     def children(self, level: int, domain: int) -> dict[int, int]:
         """Each child with open hosts and their number, the emptiest first."""
@@ -54,7 +60,8 @@ class Vacancy:
         domains = (counts >= count).nonzero()[0]
         if len(domains) > 1:
             starts = topology.domain_start[level][:-1]
-            untouched = np.logical_and.reduceat(self._idle_hosts, starts)[domains]
+            free_gpus = np.add.reduceat(self.room.free_gpus, starts)
+            untouched = (free_gpus == topology.gpus_in[level])[domains]
             above = min(level + 1, topology.top)
             parent = self.counts(above)[topology.domain_of[above][starts[domains]]]
             domains = domains[np.lexsort((parent, counts[domains], untouched))]
@@ -62,22 +69,11 @@ class Vacancy:
 
     def take(self, level: int, domain: int, count: int) -> Ints:
         """Hosts that are already partly used go first."""
-        starts = self._runs(level)[0]
-        hosts = self._open[starts.item(domain) : starts.item(domain + 1)]
+        run = self.topology.domain_hosts(level, domain)
+        hosts = self.hosts[run.start : run.stop].nonzero()[0] + run.start
         if count >= len(hosts):
             return hosts
         return np.sort(hosts[self.room.free_gpus[hosts].argsort(kind="stable")[:count]])
-
-    def _runs(self, level: int) -> tuple[Ints, Ints]:
-        """Where each domain starts among the open hosts, and how many of them it has."""
-        if level not in self._by_level:
-            starts = self._open.searchsorted(self.topology.domain_start[level])
-            self._by_level[level] = starts, starts[1:] - starts[:-1]
-        return self._by_level[level]
-
-    @cached_property
-    def _idle_hosts(self) -> Bools:
-        return np.equal(self.room.free_gpus, self.topology.gpus)
 
 
 class Packer:
@@ -156,12 +152,14 @@ class Packer:
 
 def pack_blocks(vacancy: Vacancy, level: int, domain: int, size: int, blocks: int) -> Ints | None:
     """Several runs of `size` hosts, no two of which share a rack."""
-    rack_of, runs = vacancy.topology.domain_of[RACK], []
+    topology, runs = vacancy.topology, []
     for _ in range(blocks):
         if (run := Packer(vacancy, size, None).pack(level, domain)) is None:
             return None
         runs.append(run)
-        vacancy = Vacancy(vacancy.room, vacancy.hosts & ~np.isin(rack_of, rack_of[run]))
+        unused = np.ones(topology.domain_count(RACK), dtype=bool)
+        unused[topology.domain_of[RACK][run]] = False
+        vacancy = Vacancy(vacancy.room, vacancy.hosts & unused[topology.domain_of[RACK]])
     return np.concatenate(runs)
 
 

@@ -53,7 +53,7 @@ def _place_on_one_host(demand: Demand, hosts: Bools, room: Room) -> Offer:
             break
         starts, domain = topology.domain_start[level][:-1], topology.domain_of[level, chosen]
         left = np.add.reduceat(free, starts)
-        left += (left == np.add.reduceat(topology.gpus, starts)) * left.max()  # untouched last
+        left += (left == topology.gpus_in[level]) * left.max()  # untouched last
         chosen = chosen[left[domain] == left[domain].min()]
     host = int(chosen[0])
     indices = gpu_choices(int(topology.gpus[host]), room.taken[host], demand.gpus)[0]

@@ -64,6 +64,11 @@ class Room:
             self._open[key] = hosts, self.topology.most_in_one(pool.widest_level, hosts)
         return self._open[key]
 
+    @property
+    def is_healthy(self) -> bool:
+        """Every NIC runs at its nominal rate."""
+        return bool(self.host_health.min() == 1)
+
     def headroom(self, cuts: Ints | slice) -> Floats:
         return self.capacity_gbps[cuts] * (1 + TOLERANCE) - self.booked_gbps[cuts]
 

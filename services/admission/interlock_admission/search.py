@@ -94,6 +94,8 @@ class Search:
         return False
 
     def _in_a_rack_with_weak_hosts(self) -> bool:
+        if self._strong is self._open:
+            return False
         alive, count = self._open & (self._nic_gbps > 0), self._pool.count
         if not (alive & ~self._strong).any():
             return False
@@ -191,6 +193,10 @@ class Search:
 
     @cached_property
     def _strong(self) -> Bools:
+        """The open hosts whose NICs have room for what the job's busiest host sends."""
+        topology, each = self._topology, self._pool.kind.gpus_each
+        if self._demand.gbps is None and each == topology.most_gpus and self._room.is_healthy:
+            return self._open  # a derived guarantee is within what a sound, whole host sends
         return self._open & (self._nic_gbps >= self._needed_gbps)
 
     @cached_property

@@ -5,7 +5,7 @@ per Gbit/s of the job's rate.
 """
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 
 import numpy as np
 
@@ -22,11 +22,14 @@ class Pairs:
     source: Ints
     target: Ints
     amount: Floats
+    mutual: bool = False
+    """Each place receives as much from another as it sends there."""
 
     def crossing(self, domain: Ints) -> tuple[Floats, ...]:
         """What each place sends out of its domain, and what it receives from outside."""
         amount = self.amount * (domain[self.source] != domain[self.target])
-        return sum_by(self.source, amount, len(domain)), sum_by(self.target, amount, len(domain))
+        sent = sum_by(self.source, amount, len(domain))
+        return (sent,) if self.mutual else (sent, sum_by(self.target, amount, len(domain)))
 
     def prefix_load(self, position: Ints) -> Floats:
         """For each k, the load on a cut around the places whose position is below k."""
@@ -80,7 +83,7 @@ class Traffic:
     @cached_property
     def through_nics(self) -> Floats:
         """The most that each place sends or receives, wherever the others are."""
-        return np.maximum.reduce([np.zeros(self.places), *self.crossing(np.arange(self.places))])
+        return reduce(np.maximum, self.crossing(np.arange(self.places)), np.zeros(self.places))
 
 
 @lru_cache(maxsize=256)
@@ -121,7 +124,7 @@ def _flows(axis: Axis, place_of_rank: Ints) -> Flows | None:
     following = np.arange(1, len(place) + 1)
     following[bounds[1:] - 1] = starts
     if axis.pattern is Pattern.RING:
-        return Pairs(place, place[following], amount)
+        return Pairs(place, place[following], amount, mutual=bool(sizes.max() == 2))
     has_next = following > np.arange(len(place))
     near, far, half = place[has_next], place[following[has_next]], amount[has_next] / 2
-    return Pairs(np.r_[near, far], np.r_[far, near], np.r_[half, half])
+    return Pairs(np.r_[near, far], np.r_[far, near], np.r_[half, half], mutual=True)

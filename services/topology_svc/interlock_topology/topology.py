@@ -47,6 +47,7 @@ class Topology:
         self.host_index = {host.name: index for index, host in enumerate(self.hosts)}
         self.service_hosts = frozenset(host.name for host in fabric.hosts if not host.gpus)
         self.gpus: Ints = np.array([host.gpus for host in self.hosts])
+        self.gpus_in = tuple(np.add.reduceat(self.gpus, row[:-1]) for row in self.domain_start)
         self.most_gpus = int(self.gpus.max())
         self.has_nvlink_domains = self.domain_count(NVLINK) < len(self.hosts)
 
