@@ -64,12 +64,17 @@ class Room:
             self._open[key] = hosts, self.topology.most_in_one(pool.widest_level, hosts)
         return self._open[key]
 
+    @property
+    def is_healthy(self) -> bool:
+        """Every NIC runs at its nominal rate."""
+        return bool(self.host_health.min() == 1)
+
     def headroom(self, cuts: Ints | slice) -> Floats:
         return self.capacity_gbps[cuts] * (1 + TOLERANCE) - self.booked_gbps[cuts]
 
     def rank(self, offer: Offer) -> tuple[float, ...]:
         """Lower is better: one that can start, in full, and then close, fast and light."""
-        on_uplinks = offer.load.per_gbps[offer.load.cuts >= len(self.topology.nics)].sum()
+        on_uplinks = offer.load.above(len(self.topology.nics))[1].sum()
         return (
             offer.granted_gbps is None,
             not offer.in_full,
