@@ -52,6 +52,8 @@ class Ledger:
         self._all_gpus = [(1 << gpus) - 1 for gpus in topology.gpus.tolist()]
         self._claims_on_cut = np.zeros(len(topology.cuts), dtype=np.int64)
         self.claims: dict[str, Claim] = {}
+        self.peaked: dict[str, Claim] = {}
+        """Those whose loads have peaks."""
         self.taken = [0] * len(topology.hosts)  # a bit for each GPU
         self.free_gpus: Ints = topology.gpus.copy()
         self.booked_gbps: Floats = np.zeros(len(topology.cuts))
@@ -112,10 +114,13 @@ class Ledger:
 
     def _add(self, claim: Claim) -> None:
         self.claims[claim.owner] = claim
+        if claim.load.peak_gbps is not None:
+            self.peaked[claim.owner] = claim
         self._apply(claim, +1)
 
     def _remove(self, owner: str) -> Claim:
         claim = self.claims.pop(owner)
+        self.peaked.pop(owner, None)
         self._apply(claim, -1)
         return claim
 

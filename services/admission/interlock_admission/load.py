@@ -17,6 +17,14 @@ GpuIndices = tuple[tuple[int, ...], ...]  # for each host, in rank order
 class Load:
     cuts: Ints  # ascending
     per_gbps: Floats  # Gbit/s on each cut, for each Gbit/s of the job's rate
+    peak_gbps: Floats | None = None
+    """What it would send with no ceiling, if a ceiling would hurt it. See `peaks`."""
+
+    def past(self, gbps: float) -> Floats | float:
+        """By how much its peaks exceed what that rate books."""
+        if self.peak_gbps is None:
+            return 0.0
+        return np.maximum(self.peak_gbps - self.per_gbps * gbps, 0.0)
 
     def rate_within(self, gbps_on_cuts: Floats) -> float:
         """The highest rate whose load is within `gbps_on_cuts`, given for each of its cuts."""

@@ -1,6 +1,6 @@
 """The fabric as a waiting job may see it: now, once some jobs have left, or with none at all."""
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -24,6 +24,7 @@ class Access(NamedTuple):
     closed: Closed = ()
     spares: bool = False
     """Whether it may take them."""
+    minds_peaks: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +75,8 @@ class Outlook:
         def make() -> Room:
             ledger = self._ledger
             booked = self._standing.booked(access.closed)
+            if access.minds_peaks and ledger.peaked:
+                booked = _with_peaks(booked.copy(), ledger.peaked.values())
             return without(self._room(access, ledger.free_gpus, ledger.taken, booked), aside)
 
         return self._remembered((access, aside), make)
@@ -93,6 +96,8 @@ class Outlook:
             booked[claim.load.cuts] += claim.load.per_gbps * claim.gbps
             for host, mask in masks:
                 taken[host] |= mask
+        if access.minds_peaks:
+            booked = _with_peaks(booked, staying)
         return self._room(access, free, taken, booked)
 
     def with_more_free(self, room: Room, gpus: Ints, access: Access) -> Room:
@@ -118,6 +123,7 @@ class Outlook:
     def set_aside(self, offer: Offer, then: Room | None, access: Access) -> SetAside:
         """`then` is the room in which it will start, if that is known."""
         cuts, gbps = offer.load.cuts, offer.load.per_gbps * offer.wanted_gbps
+        gbps += offer.load.past(offer.wanted_gbps)
         if then is not None:
             leaving = self.now(access).booked_gbps[cuts] - then.booked_gbps[cuts]
             gbps = np.maximum(gbps - leaving, 0)
@@ -134,6 +140,7 @@ class Outlook:
             capacity_gbps=self._capacity.cut_gbps,
             booked_gbps=booked,
             host_health=self._capacity.host_health,
+            minds_peaks=access.minds_peaks,
         )
 
     def _remembered(self, key: Hashable, make: Callable[[], Room]) -> Room:
@@ -142,6 +149,13 @@ class Outlook:
         if (room := self._rooms.get(key)) is None:
             room = self._rooms[key] = make()
         return room
+
+
+def _with_peaks(booked: Floats, claims: Iterable[Claim]) -> Floats:
+    for claim in claims:
+        if claim.load.peak_gbps is not None:
+            booked[claim.load.cuts] += claim.load.past(claim.gbps)
+    return booked
 
 
 def without(room: Room, aside: Collection[SetAside]) -> Room:

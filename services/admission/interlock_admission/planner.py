@@ -12,6 +12,7 @@ from interlock_admission.gpus import offer_on
 from interlock_admission.ledger import Claim, Ledger
 from interlock_admission.load import GpuIndices, job_load
 from interlock_admission.outlook import Access, Outlook
+from interlock_admission.peaks import minds_peaks, with_peaks
 from interlock_admission.placement import Placer, place_pinned
 from interlock_admission.pools import Pools
 from interlock_admission.reasons import Code, Reason, figure, round_down
@@ -97,9 +98,9 @@ class Planner:
 
     def access(self, demand: Demand, closed: Closed) -> Access:
         """A job that names spares and needs them gets them, or it would wait for good."""
-        if not (demand.hosts or demand.candidates) or not self.outlook.spare.any():
-            return Access(closed)
-        return Access(closed, spares=not self.has_hosts(demand, self.outlook.idle(Access())))
+        is_named = bool(demand.hosts or demand.candidates) and self.outlook.spare.any()
+        needs_spares = bool(is_named) and not self.has_hosts(demand, self.outlook.idle(Access()))
+        return Access(closed, needs_spares, minds_peaks(demand) and not demand.hosts)
 
     def has_hosts(self, demand: Demand, room: Room) -> bool:
         """By count alone. Without that, no search can succeed."""
@@ -185,6 +186,8 @@ class Planner:
         """From what is stored of a job. Its hosts may since have left the fabric."""
         hosts = np.array([self.topology.host_index.get(name, ABSENT) for name in host_names])
         load = job_load(self.topology, demand.grid, hosts, gpu_indices)
+        if (hosts != ABSENT).all():
+            load, _ = with_peaks(self.topology, demand, hosts, gpu_indices, load)
         return Claim(owner, tenant, hosts, gpu_indices, load, gbps)
 
     def _find_why_never(self, demand: Demand) -> tuple[str, str] | None:

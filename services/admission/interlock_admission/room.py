@@ -9,6 +9,7 @@ from interlock_admission.demand import Demand
 from interlock_admission.guarantee import default_guarantee
 from interlock_admission.ledger import TOLERANCE
 from interlock_admission.load import GpuIndices, Load, job_load
+from interlock_admission.peaks import with_peaks
 from interlock_admission.pools import Kind, Pool
 from interlock_topology.arrays import Bools, Floats, Ints
 from interlock_topology.topology import Topology
@@ -31,6 +32,8 @@ class Offer:
     """The most that fits now."""
     granted_gbps: float | None
     """The guarantee with which the job can start now, if it can."""
+    delay: float = 0.0
+    """About how much longer it would communicate than at line rate, alone, as a share."""
 
     @property
     def in_full(self) -> bool:
@@ -52,6 +55,8 @@ class Room:
     capacity_gbps: Floats
     booked_gbps: Floats
     host_health: Floats
+    minds_peaks: bool = False
+    """Then `booked_gbps` has running jobs' peaks, and a new job's must fit too."""
     _open: dict[tuple[Kind, int], tuple[Bools, int]] = field(default_factory=dict, init=False)
 
     def open_hosts(self, pool: Pool) -> tuple[Bools, int]:
@@ -81,6 +86,7 @@ class Room:
             -round(offer.share, 6),
             self.topology.span(offer.hosts),
             len(offer.hosts),
+            round(offer.delay, 6),
             -round(offer.alone_gbps, 6),
             round(float(on_uplinks), 6),
         )
@@ -92,14 +98,11 @@ class Room:
         if demand.gbps is None and offer.fitting_gbps >= _LEAST_USEFUL_GBPS:
             # It would start slower past a fault, so what stops it is another job.
             left = self.topology.nominal_gbps[cuts] - self.booked_gbps[cuts]
-        index = np.argmin(left / per_gbps)
-        return int(cuts[index]), float(per_gbps[index]) * offer.wanted_gbps
-
-    def without(self, offer: Offer) -> "Room":
-        free, booked = self.free_gpus.copy(), self.booked_gbps.copy()
-        free[offer.hosts] = 0
-        booked[offer.load.cuts] += offer.load.per_gbps * offer.wanted_gbps
-        return replace(self, free_gpus=free, booked_gbps=booked)
+        needed = per_gbps * offer.wanted_gbps
+        if self.minds_peaks:
+            needed += offer.load.past(offer.wanted_gbps)
+        index = np.argmin(left / needed)
+        return int(cuts[index]), float(needed[index])
 
     def offer(self, demand: Demand, hosts: Ints, gpu_indices: GpuIndices) -> Offer:
         load = job_load(self.topology, demand.grid, hosts, gpu_indices)
@@ -107,7 +110,7 @@ class Room:
         fitting = np.inf
         if len(load.cuts):
             nominal = self.topology.nominal_gbps[load.cuts]
-            alone = min(line, load.rate_within(nominal))
+            alone = min(line, load.rate_within(self.topology.solo_gbps[load.cuts]))
             fitting = load.rate_within(self.headroom(load.cuts))
         # With no way through at all, ask for the usual rate, so that the refusal has a figure.
         wanted = demand.gbps or default_guarantee(demand, line, alone or line)
@@ -118,4 +121,12 @@ class Room:
             if load.rate_within(nominal * (1 + TOLERANCE) - booked) >= wanted:
                 # Only a fault is in the way.
                 granted = load.rate_within(self.capacity_gbps[load.cuts] - booked)
-        return Offer(hosts, gpu_indices, load, alone, wanted, fitting, granted)
+        if granted is None or alone == line:
+            return Offer(hosts, gpu_indices, load, alone, wanted, fitting, granted)
+        load, delay = with_peaks(self.topology, demand, hosts, gpu_indices, load)
+        if self.minds_peaks and load.peak_gbps is not None:
+            # A fault lowers its peaks with the cut, so only what others have booked can refuse it.
+            left = nominal * (1 + TOLERANCE) - self.booked_gbps[load.cuts]
+            if (share := float((left / load.peak_gbps).min())) < 1:
+                fitting, granted = wanted * share, None
+        return Offer(hosts, gpu_indices, load, alone, wanted, fitting, granted, delay)

@@ -96,7 +96,9 @@ def _behaviour(kind: _Kind, demand: Demand, rng: random.Random) -> Behaviour:
     total = sum(_SHARES[name] for name in axes)
     repeats = _TOKENS_A_STEP if kind is _INFERENCE else 1
     talks = (
-        Talk(axis, seconds * _SHARES[name] / total, COLLECTIVES[axis.pattern] * repeats, name == "ep")
+        Talk(
+            axis, seconds * _SHARES[name] / total, COLLECTIVES[axis.pattern] * repeats, name == "ep"
+        )
         for name, axis in axes.items()
     )
     return Behaviour(step_s - seconds, tuple(talks))

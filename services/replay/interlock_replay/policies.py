@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from interlock_admission.demand import Demand
+from interlock_admission.demand import Demand, Dimension
 from interlock_admission.placement import Placer, place
 from interlock_replay.baselines import BASELINES
 
-_NEGLIGIBLE_GBPS = 1e-9
+_NO_TRAFFIC = (Dimension("none", 1),)
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Policy:
         """A baseline books no bandwidth, and so never waits for any."""
         if self.knows_links:
             return demand
-        return Demand(demand.gpus, demand.gpus_per_host, profile="sparse", gbps=_NEGLIGIBLE_GBPS)
+        return Demand(demand.gpus, demand.gpus_per_host, parallelism=_NO_TRAFFIC)
 
 
 INTERLOCK = "interlock"

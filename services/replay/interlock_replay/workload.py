@@ -64,15 +64,34 @@ def build_workload(
         elif gpus > max(sizes) and all(gpus % size for size in sizes):
             gpus = math.ceil(gpus / usual_size) * usual_size
             guessed["size"] += 1
-        guessed["profile"] += job.profile is None
+        guessed["profile"] += job.profile is None and not job.parallelism
+        guessed["limit"] += job.limit_s is None
         guessed["gbps"] += job.gbps is None
-        demand = Demand(gpus, each, profile=job.profile or default_profile, gbps=job.gbps)
+        demand = Demand(
+            gpus,
+            each,
+            profile=job.profile or default_profile,
+            parallelism=job.parallelism if gpus == job.gpus else (),
+            gbps=job.gbps,
+            comm_fraction=job.comm_fraction,
+        )
         behaviour = _as_declared(demand, each or usual_size, rng.uniform(*STEP_S))
-        tasks.append(Task(job.line, job.submit_s, job.duration_s, demand, behaviour))
+        tasks.append(
+            Task(
+                job.line,
+                job.submit_s,
+                job.duration_s,
+                demand,
+                behaviour,
+                job.limit_s,
+                job.priority or 0,
+            )
+        )
 
     assumed = {
         "profile": f"the traffic profile {default_profile}",
         "gbps": f"the default guarantee (at most {DEFAULT_MAX_SLOWDOWN:.0%} slower than alone)",
+        "limit": "no declared run time, and so no backfill,",
         "size": "whole hosts, rounding the GPUs up,",
     }
     said = [f"{what} for {counted(guessed[k], 'job')}" for k, what in assumed.items() if guessed[k]]

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from interlock_admission.demand import Axis, Demand
 from interlock_admission.planner import Planner
-from interlock_admission.room import Offer
 from interlock_replay.network.phases import Behaviour, Wirer
 from interlock_replay.network.routes import Routes, Routing
 from interlock_replay.policies import POLICIES
@@ -38,10 +37,10 @@ class Yardstick:
 
     def _find_costs(self, demand: Demand, behaviour: Behaviour) -> list[_Costs]:
         verdicts = (
-            planner.plan(policy.asks(replace(demand, gbps=None)), ())
+            planner.closest(policy.asks(replace(demand, gbps=None)), planner.outlook.perfect)
             for policy, planner in self._planners.items()
         )
-        offers = {one.hosts.tobytes(): one for one in verdicts if isinstance(one, Offer)}
+        offers = {one.hosts.tobytes(): one for one in verdicts if one}
         return [
             [
                 (phase.speed(self._routes.gbps), phase.latency_s / phase.talk.collectives)

@@ -39,6 +39,7 @@ def next_ceilings(old: Ceilings, sharing: Sharing, frozen: bool) -> Ceilings:
     contest, unheld = sharing.entrants.contest, sharing.entrants.unheld_gbps
     guarantee, reach = contest.guarantee_gbps, contest.reach_gbps
     contested = contest.contested(sharing.supply)
+    contested[sharing.exempt] = False
     rate = guarantee if frozen else sharing.allocation.rate_gbps
     allowed = rate if frozen else stretch(contest, sharing.supply, rate, sharing.busy)
     wire, fallback = (

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from interlock_admission.reasons import Holder, figure
 from interlock_brownout.allocator import allocate
 from interlock_brownout.causes import find_cause
 from interlock_brownout.contest import Contest
+from interlock_control.loop.exemptions import exempt, guaranteed_gbps
 from interlock_control.loop.running import Running
 from interlock_topology.arrays import Bools, Floats
 from interlock_topology.capacity import Capacity
@@ -71,6 +73,16 @@ class Entrants:
         self.number = {job.id: number for number, job in enumerate(self.jobs)}
         self.contest = Contest([job.bid for job in self.jobs])
         self.unheld_gbps: Floats = np.array([job.unheld_gbps for job in self.jobs])
+        self.peaked = [
+            number
+            for number, job in enumerate(self.jobs)
+            if job.claim.load.peak_gbps is not None and job.bid.reach_gbps >= job.unheld_gbps
+        ]
+
+    @cached_property
+    def guaranteed_gbps(self) -> Floats:
+        """On each cut."""
+        return guaranteed_gbps(self.jobs, len(self.topology.cuts))
 
 
 class Sharing:
@@ -82,7 +94,17 @@ class Sharing:
         self.busy: Bools = np.ones(len(contest), dtype=bool)
         self.busy[[entrants.number[job] for job in idle]] = False
         self.supply = contest.supply(capacity.cut_gbps)
+        self.exempt: list[int] = []
+        """The jobs that a ceiling would hurt, and that need none."""
+        own_gbps = self.supply.own_gbps
+        if entrants.peaked:
+            contested = contest.contested(self.supply)
+            if candidates := [number for number in entrants.peaked if contested[number]]:
+                booked = entrants.guaranteed_gbps
+                self.exempt, left = exempt(entrants.jobs, candidates, booked, capacity.cut_gbps)
+                self.supply = contest.supply(left)
         self.allocation = allocate(contest, self.supply, self.busy)
+        self.allocation.rate_gbps[self.exempt] = np.minimum(own_gbps, contest.top_gbps)[self.exempt]
         self.short: Bools = self.allocation.assured_gbps < contest.guarantee_gbps
         self.broken: Bools = contest.cut_off(self.supply)
         self._frozen_gbps: dict[int, float] = {}

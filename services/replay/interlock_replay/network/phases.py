@@ -136,7 +136,9 @@ class Wirer:
         if load is None:
             source, target, amount = flows.between(rack)
             leaves = leaves[np.unique(rack, return_index=True)[1]]
-            load = routes.carry(leaves[source].ravel(), leaves[target].ravel(), amount.repeat(width))
+            load = routes.carry(
+                leaves[source].ravel(), leaves[target].ravel(), amount.repeat(width)
+            )
         ends = channels, routes.back(channels)
         for wires, amount in zip(ends, flows.totals(len(channels)), strict=True):
             load += sum_by(wires.ravel(), amount.repeat(width), len(load))
