@@ -1,7 +1,7 @@
 """What placement may use, and what a choice of hosts comes to there."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -105,28 +105,31 @@ class Room:
         return int(cuts[index]), float(needed[index])
 
     def offer(self, demand: Demand, hosts: Ints, gpu_indices: GpuIndices) -> Offer:
-        load = job_load(self.topology, demand.grid, hosts, gpu_indices)
-        line = alone = float(self.topology.line_gbps[hosts].min())
-        fitting = np.inf
-        if len(load.cuts):
-            nominal = self.topology.nominal_gbps[load.cuts]
-            alone = min(line, load.rate_within(self.topology.solo_gbps[load.cuts]))
-            fitting = load.rate_within(self.headroom(load.cuts))
+        topology = self.topology
+        load = job_load(topology, demand.grid, hosts, gpu_indices)
+        line = float(topology.line_gbps[hosts].min())
+        alone = min(line, load.rate_within(topology.solo_gbps[load.cuts]))
         # With no way through at all, ask for the usual rate, so that the refusal has a figure.
         wanted = demand.gbps or default_guarantee(demand, line, alone or line)
-
+        fitting = self._fitting(load, self.capacity_gbps, TOLERANCE)
         granted = wanted if fitting >= wanted else None
-        if granted is None and demand.gbps is None and fitting >= _LEAST_USEFUL_GBPS:
-            booked = self.booked_gbps[load.cuts]
-            if load.rate_within(nominal * (1 + TOLERANCE) - booked) >= wanted:
-                # Only a fault is in the way.
-                granted = load.rate_within(self.capacity_gbps[load.cuts] - booked)
+        may_start_slower = granted is None and demand.gbps is None and fitting >= _LEAST_USEFUL_GBPS
+        if may_start_slower and self._fitting(load, topology.nominal_gbps, TOLERANCE) >= wanted:
+            granted = self._fitting(load, self.capacity_gbps, 0)  # only a fault is in the way
         if granted is None or alone == line:
             return Offer(hosts, gpu_indices, load, alone, wanted, fitting, granted)
-        load, delay = with_peaks(self.topology, demand, hosts, gpu_indices, load)
+
+        load, delay = with_peaks(topology, demand, hosts, gpu_indices, load)
         if self.minds_peaks and load.peak_gbps is not None:
             # A fault lowers its peaks with the cut, so only what others have booked can refuse it.
-            left = nominal * (1 + TOLERANCE) - self.booked_gbps[load.cuts]
+            left = topology.nominal_gbps[load.cuts] * (1 + TOLERANCE) - self.booked_gbps[load.cuts]
             if (share := float((left / load.peak_gbps).min())) < 1:
-                fitting, granted = wanted * share, None
+                fitting, granted = wanted * max(share, 0.0), None
         return Offer(hosts, gpu_indices, load, alone, wanted, fitting, granted, delay)
+
+    def _fitting(self, load: Load, cut_gbps: Floats, tolerance: float) -> float:
+        topology, capacity = self.topology, cut_gbps[load.cuts] * (1 + tolerance)
+        left = capacity - self.booked_gbps[load.cuts]
+        if (factor := topology.fabric.overbooking) > 1:
+            left = np.minimum(left, capacity / np.where(topology.cuts.level[load.cuts], factor, 1))
+        return load.rate_within(left)

@@ -42,7 +42,7 @@ class Enforcement:
         self._ceilings = next_ceilings(before, sharing, frozen=False)
         moved = np.flatnonzero(self._ceilings.wire_gbps != before.wire_gbps).tolist()
         changed += (self._entrants.jobs[number] for number in moved)
-        ceilings = {}
+        ceilings: dict[int, float] = {}
         for host in dict.fromkeys(host for job in changed for host in job.hosts):
             ceilings |= self._on_host(state, host)
         return ceilings

@@ -1,27 +1,20 @@
 """Reads a trace of hosts' faults: InfiniteHBD's JSON events, or a CSV of one fault a row."""
 
-import math
 import random
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from interlock_replay.times import UNITS, Times, TimeStyle
+from interlock_replay.spans import LONGEST_S, read_spans
+from interlock_replay.times import UNITS, TimeStyle
 from interlock_topology.errors import InputError
 from interlock_topology.formats.documents import load_json
-from interlock_topology.formats.numbers import decimal_mark
-from interlock_topology.formats.table import find_table
 from interlock_topology.formats.text import read_text
 from interlock_topology.names import counted, quoted
 from interlock_topology.topology import Topology
 
-_COLUMNS = {
-    "host": ("host", "hostname", "node", "nodename", "nodeid", "server"),
-    "start": ("start", "starttime", "timestart", "failedat"),
-    "end": ("end", "endtime", "timeend", "repairedat"),
-}
-_LONGEST_S = 1e11
+_HOST_COLUMNS = ("host", "hostname", "node", "nodename", "nodeid", "server")
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +92,7 @@ def _event(event: Any, number: int) -> tuple[float, bool, str]:
             "node_id": str(host),
             "event_time": int(days) | float(days),
             "event_type": "fault_start" | "fault_end" as kind,
-        } if host and abs(days) * UNITS["days"] < _LONGEST_S:
+        } if host and abs(days) * UNITS["days"] < LONGEST_S:
             return days * UNITS["days"], kind == "fault_end", host
     raise InputError(
         f"event {number}: expected node_id, event_time in days, and an event_type of "
@@ -108,23 +101,7 @@ def _event(event: Any, number: int) -> tuple[float, bool, str]:
 
 
 def _from_table(text: str, style: TimeStyle) -> list[Fault]:
-    table = find_table(
-        text, lambda keys: sum(any(n in keys for n in own) for own in _COLUMNS.values())
-    )
-    columns = [table.column(names) if table else None for names in _COLUMNS.values()]
-    if table is None or None in columns:
+    spans = read_spans(text, style, "host", _HOST_COLUMNS)
+    if spans is None:
         raise InputError("expected JSON events, or a table with the columns host, start and end")
-    rows = [(line, [cells[at] for at in columns if at is not None]) for line, cells in table.rows()]
-    moments = [cell for _, cells in rows for cell in cells[1:]]
-    times, faults = Times(moments, decimal_mark(moments, table.separator), style), []
-    for line, (host, *cells) in rows:
-        try:
-            start_s, end_s = map(times.moment, cells)
-            if not host:
-                raise InputError("it names no host")
-            if not start_s <= end_s or not math.fabs(start_s) + math.fabs(end_s) < _LONGEST_S:
-                raise InputError("the fault ends before it starts, or its times are out of range")
-        except InputError as error:
-            raise error.at(f"line {line}") from None
-        faults.append(Fault(host, start_s, end_s))
-    return faults
+    return [Fault(span.name, span.start_s, span.end_s) for span in spans]

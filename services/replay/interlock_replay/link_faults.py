@@ -4,9 +4,15 @@ import random
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from interlock_replay.spans import read_spans
+from interlock_replay.times import TimeStyle
+from interlock_topology.errors import InputError
+from interlock_topology.formats.text import read_text
+from interlock_topology.names import quoted
 from interlock_topology.topology import Topology
 
 MEAN_REPAIR_S = 4 * 3600.0
@@ -18,6 +24,22 @@ class LinkFault:
     start_s: float
     end_s: float
     gbps: float = 0.0
+
+
+def read_link_faults(path: Path, style: TimeStyle, topology: Topology) -> list[LinkFault]:
+    try:
+        spans = read_spans(read_text(path), style, "link", ("link", "linkid"), with_rate=True)
+        if not spans:
+            raise InputError("expected rows under the columns link, start, end and perhaps gbps")
+        for span in spans:
+            if span.name not in topology.link_index:
+                raise InputError(f"line {span.line}: the fabric has no link {quoted(span.name)}")
+            if span.gbps < 0:
+                raise InputError(f"line {span.line}: the rate is below 0")
+    except InputError as error:
+        raise error.at(str(path)) from None
+    index = topology.link_index
+    return [LinkFault(index[span.name], span.start_s, span.end_s, span.gbps) for span in spans]
 
 
 def random_link_faults(

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -45,6 +46,10 @@ class Progress:
             self._stints.append((passed / stretch, self.pace.samples_s))
 
     @property
+    def wait_s(self) -> float:
+        return self.admitted_at - self.task.submit_s
+
+    @property
     def slowdown(self) -> float:
         return self.lost_s / (self.task.duration_s or 1)
 
@@ -53,7 +58,7 @@ class Progress:
         alone_s = self.task.duration_s + self.lost_s - self.lost_to_others_s
         return self.lost_to_others_s / (alone_s or 1)
 
-    @property
+    @cached_property
     def jitter(self) -> float:
         """By how much its step at p99 is longer than at p50, over its whole run."""
         if sum(len(samples) for _, samples in self._stints) < 2:

@@ -1,71 +1,92 @@
-"""The figures of a replay."""
+"""The figures of a replay. One that has no jobs behind it is None."""
 
 import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from interlock_control.records import Job
-from interlock_replay.simulation import Adversity, Run
-from interlock_replay.trace import Trace
-from interlock_replay.workload import Workload
+from interlock_replay.progress import Progress
+from interlock_replay.simulation import Run, Scenario
+from interlock_topology.arrays import Ints
 from interlock_topology.topology import RACK, Topology
+
+Figures = dict[str, Any]
 
 _REFUSALS_SHOWN = 5
 _HOUR = 3600
+_SIZES = (8, 64, 512, 4096)  # GPUs
 
 
-def report(topology: Topology, trace: Trace, workload: Workload, run: Run) -> dict[str, Any]:
-    """A figure that has no jobs behind it, or needs a network simulator, is None."""
-    times = np.array(
-        [(job.submitted_at, job.admitted_at, job.released_at) for job in run.completed], dtype=float
-    ).reshape(-1, 3)
-    submitted, admitted, released = times.T
-    waits, completions = admitted - submitted, released - submitted
-    gpus = np.array([job.request.demand.gpus for job in run.completed])
-    makespan = float(released.max() - submitted.min()) if run.completed else 0.0
-    used = float((gpus * (released - admitted)).sum())
+def report(scenario: Scenario, run: Run) -> Figures:
+    topology, workload, jobs = scenario.topology, scenario.workload, run.completed
+    first_s = min((job.task.submit_s for job in jobs), default=0.0)
+    makespan = max((job.released_at for job in jobs), default=0.0) - first_s
+    used = sum(job.task.demand.gpus * (job.released_at - job.admitted_at) for job in jobs)
+    levels = ["host", *("nvlink", *topology.levels)[not topology.has_nvlink_domains :]]
+    has_network = scenario.routing is not None
 
-    def percentile(values: np.ndarray, rank: float) -> float | None:
-        return float(np.percentile(values, rank)) if len(values) else None
+    def distance(job: Progress) -> tuple[int, str]:
+        level = topology.span(_hosts(topology, job)) + topology.has_nvlink_domains
+        return (level, levels[level]) if len(job.hosts) > 1 else (0, "host")
 
+    def by(group: Callable[[Progress], tuple[int, str]]) -> dict[str, Figures]:
+        members = defaultdict(list)
+        for job in jobs:
+            members[group(job)].append(job)
+        return {key[1]: summary(members[key], has_network) for key in sorted(members)}
+
+    by_distance = by(distance)
     return {
-        "jobs": len(workload.jobs),
-        "completed": len(run.completed),
+        "workload": "generated" if workload.is_generated else "trace",
+        "jobs": len(workload.tasks),
+        **summary(jobs, has_network),
         "refused": len(run.refused),
-        "waited": int(np.count_nonzero(waits)),
-        "mean_wait_s": float(waits.mean()) if run.completed else None,
-        "p50_wait_s": percentile(waits, 50),
-        "p99_wait_s": percentile(waits, 99),
-        "max_wait_s": percentile(waits, 100),
-        "mean_jct_s": float(completions.mean()) if run.completed else None,
-        "p99_jct_s": percentile(completions, 99),
         "makespan_s": makespan,
         "gpu_utilisation": used / (makespan * int(topology.gpus.sum())) if makespan else None,
-        **_spread(topology, run.completed),
-        "slowdown_p75": None,
-        "slowdown_p99": None,
-        "lost_gpu_hours": None,
+        "spread": {level: by_distance.get(level, {}).get("completed", 0) for level in levels},
+        **_racks(topology, jobs),
+        "by_size": by(_size),
+        "by_priority": by(lambda job: (-job.task.priority, str(job.task.priority))),
+        "by_distance": by_distance,
         "assumed": workload.assumed,
-        "skipped_rows": trace.skipped,
+        "skipped_rows": workload.skipped,
         "refusals": run.refused[:_REFUSALS_SHOWN],
     }
 
 
-def fault_report(adversity: Adversity, run: Run, without_spares: Run) -> dict[str, Any]:
+def summary(jobs: Sequence[Progress], has_network: bool = True) -> Figures:
+    waits = [job.wait_s for job in jobs]
+    completions = [job.released_at - job.task.submit_s for job in jobs]
+    network = _network(jobs)
+    return {
+        "completed": len(jobs),
+        "waited": int(np.count_nonzero(waits)),
+        "mean_wait_s": _mean(waits),
+        "p50_wait_s": _percentile(waits, 50),
+        "p99_wait_s": _percentile(waits, 99),
+        "max_wait_s": _percentile(waits, 100),
+        "mean_jct_s": _mean(completions),
+        "p99_jct_s": _percentile(completions, 99),
+        **(network if has_network and jobs else dict.fromkeys(network)),
+    }
+
+
+def on_the_network(jobs: Sequence[Progress]) -> Sequence[Progress]:
+    """Jobs on one host are never slowed, and would only flatter a percentile."""
+    return [job for job in jobs if len(job.hosts) > 1] or jobs
+
+
+def fault_report(scenario: Scenario, run: Run, without_spares: Run) -> Figures:
     """Without spares a job still takes the first free host, ahead of the queue."""
     toll, before = run.toll, without_spares.toll
     lost, would_lose = (one.stalled + one.restarting for one in (toll, before))
-    waits = [
-        job.admitted_at - job.submitted_at
-        for job in without_spares.completed
-        if job.admitted_at is not None
-    ]
     return {
-        "faults": len(adversity.faults),
-        "faulty_hosts": len({fault.host for fault in adversity.faults}),
-        "restart_s": adversity.restart_s,
-        "spares_per_zone": adversity.spares_per_zone,
+        "faults": len(scenario.faults),
+        "faulty_hosts": len({fault.host for fault in scenario.faults}),
+        "restart_s": scenario.restart_s,
+        "spares_per_zone": scenario.spares_per_zone,
         "interruptions": toll.interruptions,
         "replacements": toll.replacements,
         "placed_on_faulty_hosts": toll.placed_on_faulty,
@@ -77,26 +98,51 @@ def fault_report(adversity: Adversity, run: Run, without_spares: Run) -> dict[st
         "spares_saved_gpu_hours": (would_lose - lost) / _HOUR,
         "spares_cost_gpu_hours": toll.spare / _HOUR,
         "spares_cost_gpu_hours_while_jobs_waited": toll.spare_while_jobs_waited / _HOUR,
-        "mean_wait_s_without_spares": float(np.mean(waits)) if waits else None,
+        "mean_wait_s_without_spares": _mean([job.wait_s for job in without_spares.completed]),
     }
 
 
-def _spread(topology: Topology, jobs: list[Job]) -> dict[str, Any]:
-    names = ("nvlink", *topology.levels)
-    spread = dict.fromkeys(("host", *names[not topology.has_nvlink_domains :]), 0)
-    largest_rack = int(np.diff(topology.domain_start[RACK]).max())
-    racks, fewest = [], []
-    for job in jobs:
-        assert job.grant is not None
-        if len(job.grant.hosts) == 1:
-            spread["host"] += 1
-            continue
-        hosts = np.array([topology.host_index[name] for name in job.grant.hosts])
-        spread[names[topology.span(hosts)]] += 1
-        racks.append(len(np.unique(topology.domain_of[RACK, hosts])))
-        fewest.append(math.ceil(len(hosts) / largest_rack))
+def _network(jobs: Sequence[Progress]) -> Figures:
+    work = sum(job.task.demand.gpus * job.task.duration_s for job in jobs)
+    jobs = on_the_network(jobs)
+    lost = sum(job.task.demand.gpus * job.lost_s for job in jobs)
+    to_others = sum(job.task.demand.gpus * job.lost_to_others_s for job in jobs)
+    by_others, in_all = [job.co_tenant_slowdown for job in jobs], [job.slowdown for job in jobs]
     return {
-        "spread": spread,
-        "mean_racks": float(np.mean(racks)) if racks else None,
-        "mean_fewest_racks": float(np.mean(fewest)) if racks else None,
+        "slowdown_p75": _percentile(by_others, 75),
+        "slowdown_p99": _percentile(by_others, 99),
+        "slowdown_max": _percentile(by_others, 100),
+        "total_slowdown_p75": _percentile(in_all, 75),
+        "total_slowdown_p99": _percentile(in_all, 99),
+        "jitter_p99": _percentile([job.jitter for job in jobs], 99),
+        "lost_gpu_hours": lost / _HOUR,
+        "lost_to_co_tenants_gpu_hours": to_others / _HOUR,
+        "lost_share": lost / work if work else 0.0,
     }
+
+
+def _size(job: Progress) -> tuple[int, str]:
+    low = max((size for size in _SIZES if size < job.task.demand.gpus), default=0)
+    high = min((size for size in _SIZES if size > low), default=None)
+    return low, f"{low + 1}-{high}" if high else f"over {low}"
+
+
+def _racks(topology: Topology, jobs: Sequence[Progress]) -> Figures:
+    largest_rack = int(np.diff(topology.domain_start[RACK]).max())
+    placed = [_hosts(topology, job) for job in jobs if len(job.hosts) > 1]
+    return {
+        "mean_racks": _mean([len(np.unique(topology.domain_of[RACK, own])) for own in placed]),
+        "mean_fewest_racks": _mean([math.ceil(len(own) / largest_rack) for own in placed]),
+    }
+
+
+def _hosts(topology: Topology, job: Progress) -> Ints:
+    return np.array([topology.host_index[name] for name in job.hosts])
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return float(np.mean(values)) if values else None
+
+
+def _percentile(values: Sequence[float], rank: float) -> float | None:
+    return float(np.percentile(values, rank)) if values else None

@@ -9,7 +9,7 @@ import numpy as np
 
 from interlock_admission.demand import DEFAULT_MAX_SLOWDOWN, Demand, Pattern
 from interlock_replay.network.phases import Behaviour, Talk
-from interlock_replay.trace import Trace, TraceJob
+from interlock_replay.trace import Trace
 from interlock_topology.names import counted
 from interlock_topology.topology import Topology
 
@@ -45,9 +45,7 @@ def usual_host(topology: Topology) -> int:
     return int(np.bincount(topology.gpus).argmax())
 
 
-def build_workload(
-    trace: Trace, topology: Topology, default_profile: str, is_generated: bool = False
-) -> Workload:
+def build_workload(trace: Trace, topology: Topology, default_profile: str) -> Workload:
     """Says what it had to assume."""
     usual_size, sizes = usual_host(topology), set(topology.gpus.tolist())
     rng, tasks = random.Random(0), []
@@ -95,7 +93,7 @@ def build_workload(
         "size": "whole hosts, rounding the GPUs up,",
     }
     said = [f"{what} for {counted(guessed[k], 'job')}" for k, what in assumed.items() if guessed[k]]
-    return Workload(tasks, is_generated, [*said, "one tenant with no quota"], trace.skipped)
+    return Workload(tasks, False, [*said, "one tenant with no quota"], trace.skipped)
 
 
 def _as_declared(demand: Demand, gpus_each: int, step_s: float) -> Behaviour:

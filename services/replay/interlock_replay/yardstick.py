@@ -16,6 +16,7 @@ class Yardstick:
     """The best is the quickest of what all the policies would choose, so each has the same."""
 
     def __init__(self, topology: Topology) -> None:
+        topology = _plain(topology)
         self._routes = Routes(topology.fabric, Routing.ADAPTIVE)
         self._wirer = Wirer(topology, self._routes, queue_pairs=1)
         self._planners = {
@@ -48,3 +49,11 @@ class Yardstick:
             ]
             for offer in offers.values()
         ]
+
+
+def _plain(topology: Topology) -> Topology:
+    """What may be booked must not change what is best."""
+    fabric = topology.fabric
+    if fabric.usable_fraction == fabric.overbooking == 1:
+        return topology
+    return Topology(replace(fabric, usable_fraction=1.0, overbooking=1.0))

@@ -36,7 +36,7 @@ class Cuts:
 
     level: Ints
     first_nic: Ints
-    usable: Floats  # the share of its links' rates that each cut can carry
+    usable: Floats  # the share of its links' rates that may be booked on each cut
     of_nic: Ints  # [level, nic]
     of_link: Ints  # [level, link], or NO_CUT
     members: Ints  # cut c has the links from members[start[c]] to members[start[c + 1]]
@@ -111,7 +111,7 @@ def find_cuts(fabric: Fabric, wiring: Wiring, nics: Nics, rack_of_host: Ints) ->
     return Cuts(
         level=levels,
         first_nic=np.concatenate(first_nics),
-        usable=np.where(levels == 0, 1.0, fabric.usable_fraction),
+        usable=np.where(levels == 0, 1.0, fabric.usable_fraction * fabric.overbooking),
         of_nic=np.stack(of_nic),
         of_link=cut_of_link,
         members=members[by_cut],

@@ -14,6 +14,7 @@ MAX_SWITCHES = 262_144
 MAX_LINKS = 4_194_304
 MAX_GPUS_PER_HOST = 1_024
 MAX_TIER = 16
+MAX_OVERBOOKING = 4
 MAX_NAME_LENGTH = 255
 MAX_LINK_ID_LENGTH = 1_100  # room for two names and two ports
 MIN_GBPS = 1e-9
@@ -58,6 +59,8 @@ class Fabric:
     switches: tuple[Switch, ...]
     links: Links
     usable_fraction: float = 1.0
+    overbooking: float = 1.0
+    """Several jobs' guarantees may add up to this many times what uplinks can carry."""
 
     def node_name(self, node: int) -> str:
         hosts = len(self.hosts)
@@ -128,7 +131,9 @@ class FabricBuilder:
             self._given_ids.add(link_id)
         self._links.append((link_id, node_a, node_b, a_port, b_port, gbps))
 
-    def build(self, usable_fraction: float = 1.0) -> Fabric:
+    def build(self, usable_fraction: float = 1.0, overbooking: float = 1.0) -> Fabric:
+        if not 1 <= overbooking <= MAX_OVERBOOKING:
+            raise InputError(f"overbooking must be from 1 to {MAX_OVERBOOKING}: {overbooking:g}")
         if not 0 < usable_fraction <= 1:
             raise InputError(f"usable_fraction must be above 0 and at most 1: {usable_fraction:g}")
         if not any(host.gpus for host in self._hosts):
@@ -145,7 +150,9 @@ class FabricBuilder:
             b_port=tuple(row[4] for row in rows),
             gbps=np.array([row[5] for row in rows], dtype=np.float64),
         )
-        return Fabric(tuple(self._hosts), tuple(self._switches), links, usable_fraction)
+        return Fabric(
+            tuple(self._hosts), tuple(self._switches), links, usable_fraction, overbooking
+        )
 
     def _add_node(self, name: str, node: int) -> None:
         check_text(name, "the name")

@@ -61,7 +61,8 @@ class Topology:
         self.nics = find_nics(fabric, self.wiring, self.host_nodes)
         self.cuts = find_cuts(fabric, self.wiring, self.nics, self.domain_of[RACK])
         self.nominal_gbps = self.cuts.capacities(fabric.links.gbps)
-        self.solo_gbps = self.nominal_gbps
+        self.solo_gbps = self.nominal_gbps / np.where(self.cuts.level, fabric.overbooking, 1.0)
+        """What one job can have of each cut. Its own flows coincide, so it is never overbooked."""
         nic_gbps = self.nominal_gbps[: len(self.nics)]
         self.line_gbps: Floats = sum_by(self.nics.host, nic_gbps, len(self.hosts)) / self.gpus
         self.rails = {level: self._group_rails(level) for level in range(RACK, self.top)}

@@ -106,7 +106,7 @@ class Layout:
             return round(float(topology.line_gbps[index] * topology.gpus[index]), 6)
         rails = topology.rails[part.level]
         gbps = (
-            topology.nominal_gbps[cut] / rails.share[cut - rails.cuts.start]
+            topology.solo_gbps[cut] / rails.share[cut - rails.cuts.start]
             for cut in self._rails(part)
         )
         return round(float(min(gbps, default=math.inf)), 6)

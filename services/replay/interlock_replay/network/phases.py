@@ -142,7 +142,8 @@ class Wirer:
         ends = channels, routes.back(channels)
         for wires, amount in zip(ends, flows.totals(len(channels)), strict=True):
             load += sum_by(wires.ravel(), amount.repeat(width), len(load))
-        return load / width
+        load /= width
+        return load
 
     def _hashed(
         self, flows: Exchange, leaves: Ints, rack: Ints, seed: tuple[int, int]
@@ -163,7 +164,8 @@ class Wirer:
     def _latency_s(self, host_of_node: Ints, source: Ints, target: Ints) -> Floats:
         domains = self._topology.domain_of[:, host_of_node]
         distance = (domains[:, source] != domains[:, target]).sum(axis=0)
-        return np.take(LATENCY_BY_DISTANCE, distance, mode="clip") * RACK_LATENCY_S
+        times: Floats = np.take(LATENCY_BY_DISTANCE, distance, mode="clip")
+        return times * RACK_LATENCY_S
 
 
 def _near(indices: tuple[int, ...], gpus: int, ports: int) -> set[int]:

@@ -53,7 +53,7 @@ def amended(topology: Topology, seen: Mapping[str, Cable], scan: Fabric | None =
         builder.add_switch(switch)
     for row in (*rows, *added):
         builder.add_link(*row)
-    return builder.build(fabric.usable_fraction)
+    return builder.build(fabric.usable_fraction, fabric.overbooking)
 
 
 def why_not_succeed(old: Topology, new: Topology) -> str | None:
@@ -85,4 +85,4 @@ def _usual_gbps(topology: Topology, cable: Cable, fastest: Mapping[str, float]) 
 
 def _uplink_shares(topology: Topology) -> list[float]:
     nics = topology.nominal_gbps[: len(topology.nics)].sum()
-    return [topology.nominal_gbps[rails.cuts].sum() / nics for rails in topology.rails.values()]
+    return [topology.solo_gbps[rails.cuts].sum() / nics for rails in topology.rails.values()]

@@ -63,6 +63,7 @@ class _Link(TypedDict):
 class _File(TypedDict):
     version: _Count
     usable_fraction: NotRequired[_Number | None]
+    overbooking: NotRequired[_Number | None]
     hosts: Annotated[list[_Host], _FAIL_FAST]
     switches: Annotated[list[_Switch], _FAIL_FAST]
     links: Annotated[list[_Link], _FAIL_FAST]
@@ -100,8 +101,11 @@ def read(document: Any, assumptions: Assumptions, format_name: str) -> Reading:
             builder.add_link(link["a"], a_port, link["b"], b_port, link["gbps"], link.get("id"))
     except InputError as error:
         raise error.at(f"{section}[{index}]") from None
-    usable = file.get("usable_fraction")
-    fabric = builder.build(notes.usable_fraction() if usable is None else usable)
+    usable, overbooking = file.get("usable_fraction"), file.get("overbooking")
+    fabric = builder.build(
+        notes.usable_fraction() if usable is None else usable,
+        1.0 if overbooking is None else overbooking,
+    )
     found = {"hosts": len(fabric.hosts), "switches": len(fabric.switches)}
     reading = notes.finish(format_name, fabric, found | {"links": len(fabric.links)})
     return replace(reading, cabled=True)
@@ -148,8 +152,8 @@ def write_yaml(fabric: Fabric) -> str:
 
 
 def _settings(fabric: Fabric) -> dict[str, float]:
-    fraction = fabric.usable_fraction
-    return {"version": VERSION} | ({} if fraction == 1 else {"usable_fraction": fraction})
+    factors = {"usable_fraction": fabric.usable_fraction, "overbooking": fabric.overbooking}
+    return {"version": VERSION} | {name: value for name, value in factors.items() if value != 1}
 
 
 def _sections(fabric: Fabric) -> dict[str, Iterator[str]]:

@@ -1,0 +1,111 @@
+"""The report's figures in words and units, for the terminal and the page alike."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from interlock_replay.report import Figures
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return (
+                f"{seconds / size:,.2f} {unit}" if unit == "h" else f"{seconds / size:.1f} {unit}"
+            )
+    return f"{seconds:.0f} s"
+
+
+class Measure(NamedTuple):
+    label: str
+    key: str
+    spell: Callable[[Any], str]
+
+    def of(self, figures: Figures | None) -> str:
+        value = figures and figures[self.key]
+        return "-" if value is None else self.spell(value)
+
+
+share = "{:.1%}".format
+_COUNT, _MEAN, _HOURS = "{:,}".format, "{:.2f}".format, "{:,.0f}".format
+
+HEADLINES = (
+    Measure("Slowdown by co-tenants, p99", "slowdown_p99", share),
+    Measure("Slowdown in all, p99", "total_slowdown_p99", share),
+    Measure("Step jitter, p99", "jitter_p99", share),
+    Measure("GPU-hours lost to the network", "lost_gpu_hours", _HOURS),
+    Measure("Wait, mean", "mean_wait_s", duration),
+    Measure("Completion time, mean", "mean_jct_s", duration),
+)
+BREAKDOWNS = {"by_size": "GPUs", "by_priority": "Priority", "by_distance": "Within one"}
+_BY_OTHERS, _IN_ALL, _JITTER, _LOST, _WAIT, _COMPLETION = HEADLINES
+_OVERALL = (
+    Measure("Jobs", "jobs", _COUNT),
+    Measure("  completed", "completed", _COUNT),
+    Measure("  that could never fit", "refused", _COUNT),
+    Measure("  that had to wait", "waited", _COUNT),
+    _BY_OTHERS,
+    Measure("  p75", "slowdown_p75", share),
+    Measure("  worst", "slowdown_max", share),
+    _IN_ALL,
+    Measure("  p75", "total_slowdown_p75", share),
+    _JITTER,
+    _LOST,
+    Measure("  to co-tenants", "lost_to_co_tenants_gpu_hours", _HOURS),
+    Measure("  as a share of the work", "lost_share", "{:.2%}".format),
+    _WAIT,
+    Measure("  p50", "p50_wait_s", duration),
+    Measure("  p99", "p99_wait_s", duration),
+    Measure("  longest", "max_wait_s", duration),
+    _COMPLETION,
+    Measure("  p99", "p99_jct_s", duration),
+    Measure("GPUs in use, mean", "gpu_utilisation", share),
+    Measure("Racks per multi-host job", "mean_racks", _MEAN),
+    Measure("  fewest possible", "mean_fewest_racks", _MEAN),
+)
+_HOST_FAULTS = (
+    Measure("Faults", "faults", _COUNT),
+    Measure("  jobs stopped", "interruptions", _COUNT),
+    Measure("  hosts replaced", "replacements", _COUNT),
+    Measure("  jobs placed on a faulty host", "placed_on_faulty_hosts", _COUNT),
+    Measure("  hosts that never came back", "hosts_not_back", _COUNT),
+    Measure("GPU-hours waiting for a host", "stalled_gpu_hours", _HOURS),
+    Measure("  restarting", "restart_gpu_hours", _HOURS),
+    Measure("  both, without spares", "lost_gpu_hours_without_spares", _HOURS),
+    Measure("GPU-hours that spares save", "spares_saved_gpu_hours", _HOURS),
+    Measure("  that they cost", "spares_cost_gpu_hours", _HOURS),
+    Measure("  of those, while jobs waited", "spares_cost_gpu_hours_while_jobs_waited", _HOURS),
+    Measure("Wait without spares, mean", "mean_wait_s_without_spares", duration),
+)
+
+Row = tuple[str, ...]
+
+
+def overall(reports: Sequence[Figures]) -> list[Row]:
+    """A label, and then a cell for each report."""
+    rows = [(one.label, *map(one.of, reports)) for one in _OVERALL]
+    for level in reports[0]["spread"]:
+        rows.append((f"Jobs within one {level}", *(_COUNT(r["spread"][level]) for r in reports)))
+    if "faults" in reports[0]:
+        rows += [(one.label, *(one.of(r["faults"]) for r in reports)) for one in _HOST_FAULTS]
+    if "healthy" in reports[0]:
+        rows.append(("The same jobs with no faults", *("" for _ in reports)))
+        rows += [(f"  {one.label}", *(one.of(r["healthy"]) for r in reports)) for one in HEADLINES]
+    return rows
+
+
+def groups(reports: Mapping[str, Figures], breakdown: str) -> list[str]:
+    """In order. A policy may have had no job in some."""
+    first = next(iter(reports.values()))
+    order = first["spread"] if breakdown == "by_distance" else first[breakdown]
+    found = dict.fromkeys(name for one in reports.values() for name in one[breakdown])
+    return [name for name in dict.fromkeys([*order, *found]) if name in found]
+
+
+def notes(figures: Figures) -> list[tuple[str, str]]:
+    source = "generated" if figures["workload"] == "generated" else "from a trace"
+    return [
+        ("Source", f"the jobs are {source}, and the network is simulated"),
+        *(("Assumed", assumed) for assumed in figures["assumed"]),
+        *(("Skipped", f"{why}: {count:,}") for why, count in figures["skipped_rows"].items()),
+        *(("Never fits", why) for why in figures["refusals"]),
+    ]
