@@ -5,7 +5,7 @@ per Gbit/s of the job's rate.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache, reduce
 
 import numpy as np
 
@@ -22,11 +22,14 @@ class Pairs:
     source: Ints
     target: Ints
     amount: Floats
+    mutual: bool = False
+    """Each place receives as much from another as it sends there."""
 
     def crossing(self, domain: Ints) -> tuple[Floats, ...]:
         """What each place sends out of its domain, and what it receives from outside."""
         amount = self.amount * (domain[self.source] != domain[self.target])
-        return sum_by(self.source, amount, len(domain)), sum_by(self.target, amount, len(domain))
+        sent = sum_by(self.source, amount, len(domain))
+        return (sent,) if self.mutual else (sent, sum_by(self.target, amount, len(domain)))
 
     def prefix_load(self, position: Ints) -> Floats:
         """For each k, the load on a cut around the places whose position is below k."""
@@ -51,10 +54,9 @@ class Meshes:
 
     def crossing(self, domain: Ints) -> tuple[Floats, ...]:
         key = self.group * (domain.max() + 1) + domain[self.place]
-        _, inverse, together = np.unique(key, return_inverse=True, return_counts=True)
-        return (
-            sum_by(self.place, self.amount * (self.group_size - together[inverse]), len(domain)),
-        )
+        keys = np.sort(key)
+        together = keys.searchsorted(key, "right") - keys.searchsorted(key)
+        return (sum_by(self.place, self.amount * (self.group_size - together), len(domain)),)
 
     def prefix_load(self, position: Ints) -> Floats:
         joins = position[self.place]
@@ -68,15 +70,31 @@ class Meshes:
 Flows = Pairs | Meshes
 
 
+@dataclass(frozen=True, eq=False)
+class Traffic:
+    flows: tuple[Flows, ...]
+    """Of each dimension that has any."""
+    places: int
+
+    def crossing(self, domain: Ints) -> list[Floats]:
+        """What each place has cross its domain's edge, for each dimension and direction."""
+        return [side for flow in self.flows for side in flow.crossing(domain)]
+
+    @cached_property
+    def through_nics(self) -> Floats:
+        """The most that each place sends or receives, wherever the others are."""
+        return reduce(np.maximum, self.crossing(np.arange(self.places)), np.zeros(self.places))
+
+
 @lru_cache(maxsize=256)
 def traffic(
     grid: Grid, gpus_on_host: tuple[int, ...], place_of_host: tuple[int, ...] | None = None
-) -> tuple[Flows, ...]:
-    """The flows of each dimension that has any. Ranks on an ABSENT place are left out."""
+) -> Traffic:
+    """Ranks on an ABSENT place are left out."""
     places = np.arange(len(gpus_on_host)) if place_of_host is None else np.array(place_of_host)
     place_of_rank = np.repeat(places, gpus_on_host)
     flows = (_flows(axis, place_of_rank) for axis in grid)
-    return tuple(flow for flow in flows if flow is not None)
+    return Traffic(tuple(flow for flow in flows if flow is not None), int(places.max()) + 1)
 
 
 def _flows(axis: Axis, place_of_rank: Ints) -> Flows | None:
@@ -106,7 +124,7 @@ def _flows(axis: Axis, place_of_rank: Ints) -> Flows | None:
     following = np.arange(1, len(place) + 1)
     following[bounds[1:] - 1] = starts
     if axis.pattern is Pattern.RING:
-        return Pairs(place, place[following], amount)
+        return Pairs(place, place[following], amount, mutual=bool(sizes.max() == 2))
     has_next = following > np.arange(len(place))
     near, far, half = place[has_next], place[following[has_next]], amount[has_next] / 2
-    return Pairs(np.r_[near, far], np.r_[far, near], np.r_[half, half])
+    return Pairs(np.r_[near, far], np.r_[far, near], np.r_[half, half], mutual=True)
