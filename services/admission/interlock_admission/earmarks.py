@@ -55,6 +55,7 @@ class Earmarks:
         """None if the job could not start even with every other gone."""
         if not self._planner.has_hosts(demand, self._outlook.idle(access)):
             return None
+        yield from self._outlook.prepare()
         kept = previous and self._renewed(demand, access, previous, now)
         if kept is None or now < kept.starts_at:
             kept = yield from self._sooner(demand, access, kept, now)

@@ -6,11 +6,14 @@ goes on from where the last one stopped. Effort is counted and not timed, so tha
 
 import math
 
+from interlock_admission.demand import Demand
+
 Turn = tuple[float, int]
 """Lower goes first."""
 
 _PER_REVIEW = 1024
 _PER_SEARCH = 24  # and one for each host
+_PER_LIST_OF_HOSTS = 8
 _FRONT: Turn = (-math.inf, -1)
 _END: Turn = (math.inf, 0)
 
@@ -26,8 +29,8 @@ class Effort:
         self._owed = self._resume_at != _FRONT and (self._owed or freed)
         self._spent, self._skipped = 0, False
 
-    def looked(self) -> None:
-        self._spent += 1
+    def looked(self, demand: Demand) -> None:
+        self._spent += _PER_LIST_OF_HOSTS if demand.hosts or demand.candidates else 1
 
     def searched(self, hosts: int) -> None:
         self._spent += _PER_SEARCH + hosts

@@ -1,7 +1,8 @@
 """The fabric as a waiting job may see it: now, once some jobs have left, or with none at all."""
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -16,6 +17,7 @@ from interlock_topology.capacity import Capacity
 from interlock_topology.topology import Topology
 
 _MOST_ROOMS = 16
+_CLAIMS_PER_STEP = 32
 
 
 class Access(NamedTuple):
@@ -62,7 +64,7 @@ class Outlook:
         )
         self._footprints: WeakKeyDictionary[Claim, Footprint] = WeakKeyDictionary()
         self._rooms: dict[Hashable, Room] = {}
-        self._version = ledger.version
+        self._version = self._prepared = -1
 
     def hosts_changed(self) -> None:
         """After a change to `held` or `spare`."""
@@ -87,13 +89,26 @@ class Outlook:
         topology = self._topology
         free, taken = topology.gpus.copy(), [0] * len(topology.hosts)
         booked = self._standing.reserved_beside(staying, access.closed)
-        for claim in staying:
-            hosts, gpus, masks = self.footprint(claim)
-            free[hosts] -= gpus
-            booked[claim.load.cuts] += claim.load.per_gbps * claim.gbps
-            for host, mask in masks:
+        if staying:
+            hosts, gpus, masks = zip(*map(self.footprint, staying), strict=True)
+            np.subtract.at(free, np.concatenate(hosts), np.concatenate(gpus))
+            cuts = [claim.load.cuts for claim in staying]
+            gbps = np.repeat([float(claim.gbps) for claim in staying], list(map(len, cuts)))
+            gbps *= np.concatenate([claim.load.per_gbps for claim in staying])
+            booked += np.bincount(np.concatenate(cuts), gbps, len(booked))
+            for host, mask in chain.from_iterable(masks):
                 taken[host] |= mask
         return self._room(access, free, taken, booked)
+
+    def prepare(self) -> Iterator[None]:
+        """Works out, with pauses, what `with_only` would otherwise do all at once."""
+        if self._prepared != self._ledger.version:
+            new = [claim for claim in self._ledger.claims.values() if claim not in self._footprints]
+            for count, claim in enumerate(new, 1):
+                self.footprint(claim)
+                if count % _CLAIMS_PER_STEP == 0:
+                    yield
+            self._prepared = self._ledger.version
 
     def with_more_free(self, room: Room, gpus: Ints, access: Access) -> Room:
         """Good only for counting hosts."""

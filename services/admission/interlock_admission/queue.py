@@ -3,9 +3,10 @@
 import heapq
 import math
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 
 from interlock_admission.demand import Demand
@@ -21,7 +22,7 @@ from interlock_admission.tenants import Tenant
 from interlock_admission.trial import Kept, Trials, behind
 
 _PROMOTED = -math.inf
-_RESUME_S = 0.1
+_RESUME_S = 0.2
 _GROUPS_PER_STEP = 256
 
 Start = tuple[Waiter, Offer]
@@ -117,7 +118,7 @@ class Queue:
 
         `freed` is whether anything but the time and admissions has changed since the last review.
         """
-        self._last = _Review(now, freed, self._last.first)
+        before, self._last = self._last, _Review(now, freed, self._last.first)
         self.review_at = math.inf
         self.reasons.review += 1
         self._effort.begin(freed)
@@ -126,16 +127,39 @@ class Queue:
         turns: list[tuple[Turn, int, Group]] = []
         for count, group in enumerate(self._groups.values(), 1):
             heapq.heappush(turns, (self._turn(group.waiters[0], now), 0, group))
+            self._look_again_for(group.waiters[0], now)
             if count % _GROUPS_PER_STEP == 0:
                 yield None
+        # However long the queue, what is kept for a job must not lapse.
+        protected: dict[Group | None, list[Turn]] = defaultdict(list)
+        for waiter in (
+            *before.quota_for.values(),
+            *([before.first.waiter] if before.first else ()),
+        ):
+            protected[self._groups.get(waiter.line.shape)].append(self._turn(waiter, now))
+        skipped = 0
         while turns:
-            _, place, group = heapq.heappop(turns)
-            place = yield from self._try(group, place, now)
+            turn, place, group = heapq.heappop(turns)
+            own = protected.get(group, ())
+            if turn in own or (skip := self._effort.skip_to(turn)) is None:
+                place = yield from self._try(group, place, now)
+                yield None
+            else:
+                skip = min([skip, *(one for one in own if one > turn)])
+                place = bisect_left(
+                    group.waiters, skip, place + 1, key=partial(self._turn, now=now)
+                )
+                if (skipped := skipped + 1) % _GROUPS_PER_STEP == 0:
+                    yield None
             if place < len(group.waiters):
                 heapq.heappush(turns, (self._turn(group.waiters[place], now), place, group))
-            yield None
         if self._effort.is_unfinished:
             self.review_at = min(self.review_at, now + _RESUME_S)
+
+    def _look_again_for(self, waiter: Waiter, now: float) -> None:
+        for wait_s in (self._rules.patience_s, self._rules.promote_after_s):
+            if now < waiter.since + wait_s < self.review_at:
+                self.review_at = waiter.since + wait_s
 
     def _try(self, group: Group, place: int, now: float) -> Generator[Start | None, None, int]:
         """Returns the place of the next in the group whose answer might be another."""
@@ -153,13 +177,7 @@ class Queue:
         if for_all:
             self.reasons.tell_shape(group.shape, for_all)
         is_next = review.first is None and now >= waiter.since + self._rules.patience_s
-        needs_search = not for_all or (is_next and not by_quota)
-        if needs_search and not earlier and (skip := self._effort.skip_to(self._turn(waiter, now))):
-            kept = review.earlier.waiter if review.earlier and review.first is None else None
-            if kept and kept.line.shape == group.shape and kept.sequence > waiter.sequence:
-                skip = min(skip, self._turn(kept, now))
-            return bisect_left(group.waiters, skip, place + 1, key=lambda one: self._turn(one, now))
-
+        self._effort.looked(demand)
         verdict = for_all or (yield from self._trials.by_search(demand, access, ahead, now))
         if isinstance(verdict, Reason) and earlier and not for_all and not ahead:
             # A search from scratch might not find the hosts that were kept for it.
@@ -242,7 +260,8 @@ class Queue:
         review, demand, now = self._last, waiter.line.demand, self._last.now
         overdue_at = waiter.since + self._rules.patience_s
         promoted_at = waiter.since + self._rules.promote_after_s
-        times, earmark = [overdue_at, promoted_at], None
+        earmark = None
+        self._look_again_for(waiter, now)
         blocked = reason.code in (Code.QUOTA, Code.BEHIND, Code.FABRIC)
         if now >= overdue_at and review.first is None and not blocked:
             if earlier or (yield from self._trials.could_ever_start(demand, access)):
@@ -250,8 +269,7 @@ class Queue:
             if earmark:
                 review.first = Kept(waiter, access, earmark)
                 reason = replace(reason, starts_at=earmark.deadline(now))
-                times.append(earmark.starts_at)
-        self.review_at = min([self.review_at, *(time for time in times if time > now)])
+                self.review_at = min(self.review_at, reason.starts_at or math.inf)
         # Hosts that are kept for a job are no use if its tenant's later jobs take the quota.
         tenant = self._tenants[waiter.line.tenant]
         if demand.gpus <= (tenant.max_gpus or 0) and tenant.name not in review.quota_for:

@@ -70,7 +70,6 @@ class Trials:
         key = demand, access, *(one.earmark.aside.offer for one in ahead)
         if miss := self._misses.get(key):
             reason, closest, seen = miss
-            self._effort.looked()
             if reason.code is Code.BEHIND:
                 return ahead[0].reason(now)
             if closest is None or seen == version:
@@ -103,7 +102,6 @@ class Trials:
         planner, idle = self._planner, self._planner.outlook.idle(access)
         if not planner.has_hosts(demand, idle):
             return False
-        self._effort.looked()
         if (demand, access) not in self._when_idle:
             self._when_idle[demand, access] = planner.search(demand, idle) is not None
             if not self._when_idle[demand, access]:
