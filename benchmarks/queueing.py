@@ -5,6 +5,7 @@ a release take, commit to SQLite included. The baseline is the same with nobody 
 """
 
 import asyncio
+import gc
 import random
 import tempfile
 import time
@@ -89,6 +90,7 @@ async def measure(fabric, waiting, count, samples, folder):
     await store.commit(Changes(jobs=jobs))
     await leader.start(fabric, None)
 
+    gc.freeze()  # as a server does once it has loaded
     gaps, submissions, releases = [], [], []
     tasks = [asyncio.create_task(leader.run()), asyncio.create_task(longest_gap(gaps))]
     for number in range(samples):

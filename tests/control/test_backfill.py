@@ -146,6 +146,8 @@ def test_a_review_that_runs_out_of_effort_is_carried_on_even_while_jobs_keep_end
         cluster.queue(f"heavy{number}", 24, gbps=60 + number / 100)
     cluster.queue("light", 24, gbps=50, candidates=["a3", "a4", "b3"])
     cluster.hold("a2"), cluster.hold("b2")
+    for _ in range(10):
+        cluster.sleep(0.2)
     cluster.release("goes")
     assert cluster.states("light") == ["queued"]
     for _ in range(3):
