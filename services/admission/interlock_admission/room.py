@@ -1,5 +1,6 @@
 """What placement may use, and what a choice of hosts comes to there."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -33,7 +34,10 @@ class Offer:
     granted_gbps: float | None
     """The guarantee with which the job can start now, if it can."""
     delay: float = 0.0
-    """About how much longer it would communicate than at line rate, alone, as a share."""
+    """About how much longer it would communicate than at line rate, alone, as a share.
+
+    For an offer that cannot start, this takes every dimension to be as slow as the slowest.
+    """
 
     @property
     def in_full(self) -> bool:
@@ -117,7 +121,8 @@ class Room:
         if may_start_slower and self._fitting(load, topology.nominal_gbps, TOLERANCE) >= wanted:
             granted = self._fitting(load, self.capacity_gbps, 0)  # only a fault is in the way
         if granted is None or alone == line:
-            return Offer(hosts, gpu_indices, load, alone, wanted, fitting, granted)
+            delay = line / alone - 1 if alone else math.inf
+            return Offer(hosts, gpu_indices, load, alone, wanted, fitting, granted, delay)
 
         load, delay = with_peaks(topology, demand, hosts, gpu_indices, load)
         if self.minds_peaks and load.peak_gbps is not None:

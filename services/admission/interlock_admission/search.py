@@ -11,13 +11,14 @@ from functools import cached_property
 import numpy as np
 
 from interlock_admission.demand import Demand, Pattern
-from interlock_admission.gpus import offer_on, sendable_gbps
+from interlock_admission.gpus import sendable_gbps
 from interlock_admission.guarantee import default_guarantee
 from interlock_admission.layouts import busiest_host, layouts
 from interlock_admission.packing import Packer, Vacancy, pack_blocks
 from interlock_admission.pools import Pool
 from interlock_admission.room import Offer, Room
 from interlock_admission.shapes import Headroom, Shape, at_the_ends, shapes
+from interlock_admission.shortlist import Shortlist
 from interlock_topology.arrays import Bools, Floats, Ints
 from interlock_topology.topology import NVLINK, RACK
 
@@ -35,15 +36,14 @@ class Search:
         self._open = open_hosts
         self._headroom = Headroom(room)
         self._has_chain = any(axis.pattern is Pattern.CHAIN for axis in demand.grid)
-        self._tried: dict[bytes, Offer] = {}
-        self._best: Offer | None = None
+        self._offers = Shortlist(demand, pool, room)
         self._slowed_in_a_rack: Offer | None = None
         """A slow NIC in one rack may still be faster than the uplinks between two."""
 
     def run(self) -> Offer | None:
         if not (self._in_one_nvlink_domain() or self._search_all()):
             self._find_highest_rate()
-        best, slowed = self._best, self._slowed_in_a_rack
+        best, slowed = self._offers.best, self._slowed_in_a_rack
         if best and slowed and (slowed.granted_gbps or 0) >= (best.granted_gbps or 0):
             return slowed
         return best
@@ -54,7 +54,7 @@ class Search:
             vacancy = Vacancy(self._room, self._open)
             for domain in vacancy.holding(NVLINK, self._pool.count)[:1]:
                 self._consider(vacancy.take(NVLINK, domain, self._pool.count))
-        return self._found()
+        return self._offers.is_done
 
     def _search_all(self) -> bool:
         """From the narrowest level up. Only the widest needs to try every domain.
@@ -83,13 +83,13 @@ class Search:
                 if tried < _DOMAINS_TRIED_PER_LEVEL:
                     self._pack(vacancy, level, domain, round_)
                 for shape in round_:
-                    if not self._found():
+                    if not self._offers.is_done:
                         self._pack_within_headroom(vacancy, level, domain, shape, 1.0)
-                if self._found():
+                if self._offers.is_done:
                     return True
             if level > RACK and tried < _DOMAINS_TRIED_PER_LEVEL:
                 self._pack_groups_apart(vacancy, level, domain)
-            if self._found():
+            if self._offers.is_done:
                 return True
         return False
 
@@ -104,7 +104,7 @@ class Search:
             hosts = np.array(self._topology.domain_hosts(RACK, rack))
             strongest = np.argsort(-self._nic_gbps[hosts] * alive[hosts], kind="stable")[:count]
             offers.append(self._consider(np.sort(hosts[strongest])))
-            if self._found():
+            if self._offers.is_done:
                 return True
         startable = (offer for offer in offers if offer.granted_gbps)
         self._slowed_in_a_rack = min(startable, key=self._room.rank, default=None)
@@ -123,7 +123,7 @@ class Search:
     def _find_highest_rate(self) -> None:
         """Nothing fits in full. Finds the offer that comes closest, to start on or to report."""
         widest = self._pool.widest_level
-        low, high = self._best.share if self._best else 0.0, 1.0
+        low, high = self._offers.best.share if self._offers.best else 0.0, 1.0
         for _ in range(_RATE_BISECTIONS):
             share = (low + high) / 2
             vacancy = Vacancy(
@@ -172,24 +172,14 @@ class Search:
                         self._consider(hosts[layout.position])
 
     def _consider(self, hosts: Ints) -> Offer:
-        offer = self._offer(hosts)
+        offer = self._offers.add(hosts)
         if self._has_chain and not offer.in_full:
             # The ends of a chain send half as much as the hosts between them.
             weak = hosts[~self._strong[hosts]].tolist()
             if 0 < len(weak) <= 2:
-                other = self._offer(np.array(at_the_ends(hosts.tolist(), weak)))
+                other = self._offers.add(np.array(at_the_ends(hosts.tolist(), weak)))
                 offer = min(offer, other, key=self._room.rank)
-        self._best = min(self._best, offer, key=self._room.rank) if self._best else offer
         return offer
-
-    def _offer(self, hosts: Ints) -> Offer:
-        if (key := hosts.tobytes()) not in self._tried:
-            counts = [self._pool.kind.gpus_each] * len(hosts)
-            self._tried[key] = offer_on(self._demand, hosts, counts, self._room)
-        return self._tried[key]
-
-    def _found(self) -> bool:
-        return self._best is not None and self._best.in_full
 
     @cached_property
     def _strong(self) -> Bools:
