@@ -48,6 +48,14 @@ class Offer:
         """Of the wanted rate, that fits now."""
         return min(1.0, self.fitting_gbps / self.wanted_gbps) if self.wanted_gbps else 1.0
 
+    def reaches(self, share: float) -> bool:
+        return self.fitting_gbps >= self.wanted_gbps * share
+
+    @property
+    def is_cramped(self) -> bool:
+        """Less fits now than it would send alone."""
+        return self.fitting_gbps < self.alone_gbps
+
 
 @dataclass(frozen=True, eq=False)
 class Room:
@@ -92,6 +100,7 @@ class Room:
             len(offer.hosts),
             round(offer.delay, 6),
             -round(offer.alone_gbps, 6),
+            self.minds_peaks and offer.is_cramped,
             round(float(on_uplinks), 6),
         )
 

@@ -17,7 +17,7 @@ from interlock_admission.layouts import busiest_host, layouts
 from interlock_admission.packing import Packer, Vacancy, pack_blocks
 from interlock_admission.pools import Pool
 from interlock_admission.room import Offer, Room
-from interlock_admission.shapes import Headroom, Shape, at_the_ends, shapes
+from interlock_admission.shapes import Headroom, Shape, aligned_shapes, at_the_ends, shapes
 from interlock_admission.shortlist import Shortlist
 from interlock_topology.arrays import Bools, Floats, Ints
 from interlock_topology.topology import NVLINK, RACK
@@ -76,6 +76,17 @@ class Search:
 
     def _search_level(self, vacancy: Vacancy, level: int, *, every_domain: bool) -> bool:
         domains = vacancy.holding(level, self._pool.count)
+        found = self._find_a_fit(vacancy, level, domains, every_domain)
+        for domain in domains[:_DOMAINS_TRIED_PER_LEVEL] if level > RACK else ():
+            if self._offers.has_many_orders and not self._offers.is_quick:
+                self._pack_aligned(vacancy, level, domain)
+            if self._offers.is_cramped:
+                self._pack_for_full_speed(vacancy, level, domain)
+        return found or self._offers.is_done
+
+    def _find_a_fit(
+        self, vacancy: Vacancy, level: int, domains: list[int], every_domain: bool
+    ) -> bool:
         for tried, domain in enumerate(
             domains[: None if every_domain else _DOMAINS_TRIED_PER_LEVEL]
         ):
@@ -157,9 +168,22 @@ class Search:
             hosts = Packer(vacancy, self._pool.count, allowed, arrange).pack(level, domain)
             if hosts is None:
                 break
-            if self._consider(hosts[shape.layout.position]).share >= share:
+            if self._consider(hosts[shape.layout.position]).reaches(share):
                 return True
         return False
+
+    def _pack_aligned(self, vacancy: Vacancy, level: int, domain: int) -> None:
+        """Gives each zone, or building, whole process groups."""
+        for shape in aligned_shapes(self._demand, self._pool, vacancy, level):
+            if not self._offers.is_quick:
+                self._pack_within_headroom(vacancy, level, domain, shape, 1.0)
+
+    def _pack_for_full_speed(self, vacancy: Vacancy, level: int, domain: int) -> None:
+        """Round weak rails and busy cuts, on which it would get little more than its guarantee."""
+        share = 1 / default_guarantee(self._demand, 1.0, 1.0)
+        for shape in next(shapes(self._demand, self._pool, vacancy, level, domain)):
+            if self._offers.is_cramped:
+                self._pack_within_headroom(vacancy, level, domain, shape, share)
 
     def _pack_groups_apart(self, vacancy: Vacancy, level: int, domain: int) -> None:
         """Gives each block of whole groups racks of its own, though that takes more racks."""

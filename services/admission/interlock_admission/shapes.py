@@ -15,6 +15,7 @@ from interlock_admission.room import Room
 from interlock_topology.arrays import Floats
 from interlock_topology.topology import NVLINK, RACK
 
+_MOST_ALIGNED = 4
 _MARGINS = (1, 2, 4)
 _MOST_NVLINK_SPLITS = 6
 
@@ -24,6 +25,8 @@ class Shape:
     layout: Layout
     rack_multiple: int = 1
     nvlink_sizes: int = ANY
+    wider_multiple: int = 1
+    """For the domains above racks."""
 
     @property
     def is_free(self) -> bool:
@@ -32,7 +35,7 @@ class Shape:
     def allowed(self, level: int, domain: int, most: int) -> int:
         if level == NVLINK:
             return self.nvlink_sizes
-        return multiples(self.rack_multiple, most) if level == RACK else ANY
+        return multiples(self.rack_multiple if level == RACK else self.wider_multiple, most)
 
     def margins(self) -> list[int]:
         """Factors on the estimate of a domain's load, for when it proves too low."""
@@ -63,6 +66,23 @@ def shapes(
             for layout in orders
             for multiple in (1, *[block for block in layout.blocks if block <= rack][-1:])
         ]
+
+
+def aligned_shapes(demand: Demand, pool: Pool, vacancy: Vacancy, level: int) -> list[Shape]:
+    """Those that keep groups whole above the racks, with the lightest cuts between them first."""
+    if level <= RACK + 1 or vacancy.topology.has_nvlink_domains:
+        return []
+    largest = vacancy.counts(RACK + 1).max()
+    found = [
+        (float(layout.load_of_run[::block].max()), -block, number, layout)
+        for number, layout in enumerate(layouts(demand.grid, pool.count, pool.kind.gpus_each))
+        for block in layout.blocks
+        if block <= largest
+    ]
+    return [
+        Shape(layout, wider_multiple=-minus)
+        for _, minus, _, layout in sorted(found)[:_MOST_ALIGNED]
+    ]
 
 
 def _nvlink_splits(hosts: int, largest: int) -> list[int]:

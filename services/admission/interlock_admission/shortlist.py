@@ -30,6 +30,15 @@ class Shortlist:
     def is_done(self) -> bool:
         return self.best is not None and self.best.in_full
 
+    @property
+    def is_quick(self) -> bool:
+        return self.best is not None and self.best.in_full and not self.best.delay
+
+    @property
+    def is_cramped(self) -> bool:
+        best = self.best
+        return self._room.minds_peaks and best is not None and best.in_full and best.is_cramped
+
     def add(self, hosts: Ints) -> Offer:
         if (known := self._tried.get(key := hosts.tobytes())) is not None:
             return known

@@ -57,13 +57,14 @@ def report(scenario: Scenario, run: Run) -> Figures:
 
 
 def summary(jobs: Sequence[Progress], has_network: bool = True) -> Figures:
-    waits = [job.wait_s for job in jobs]
+    waits, gpus = [job.wait_s for job in jobs], [job.task.demand.gpus for job in jobs]
     completions = [job.released_at - job.task.submit_s for job in jobs]
     network = _network(jobs)
     return {
         "completed": len(jobs),
         "waited": int(np.count_nonzero(waits)),
         "mean_wait_s": _mean(waits),
+        "mean_gpu_wait_s": float(np.average(waits, weights=gpus)) if jobs else None,
         "p50_wait_s": _percentile(waits, 50),
         "p99_wait_s": _percentile(waits, 99),
         "max_wait_s": _percentile(waits, 100),

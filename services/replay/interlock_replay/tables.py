@@ -53,6 +53,7 @@ _OVERALL = (
     Measure("  to co-tenants", "lost_to_co_tenants_gpu_hours", _HOURS),
     Measure("  as a share of the work", "lost_share", "{:.2%}".format),
     _WAIT,
+    Measure("  weighted by GPUs", "mean_gpu_wait_s", duration),
     Measure("  p50", "p50_wait_s", duration),
     Measure("  p99", "p99_wait_s", duration),
     Measure("  longest", "max_wait_s", duration),
