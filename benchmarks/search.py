@@ -95,6 +95,13 @@ class Gap:
     fastest: list[int]
     lightest: list[int]
 
+    @property
+    def flaw(self):
+        if self.missed:
+            # The default guarantee falls with the rate alone, so a worse placement may fit.
+            return "missed a slower one" if self.rate < 0 else "missed"
+        return "slower" if self.rate else "heavier" if self.load else None
+
 
 @cache
 def topology_of(clos):
@@ -173,13 +180,13 @@ def against_the_optimum(cases, examples):
                     found[kind, name].append(gap)
 
     print(f"\n{cases} cases of each kind that no rack holds, and in which some placement fits.")
-    print(
-        "Where the placer's own fits: the rate alone that it loses, and its needless uplink load."
-    )
-    print(f"{'':33}  missed   rate: cases   mean  worst   load: cases   mean  worst")
+    print("A miss is 'slower' if all that fit are slower than the placer's own would be.")
+    print("Where its own fits: the rate alone that it loses, and its needless uplink load.")
+    print(f"{'':33}  missed  slower   rate: cases   mean  worst   load: cases   mean  worst")
     for kind, name in product(KINDS, PLACERS):
         fitting = [gap for gap in found[kind, name] if not gap.missed]
-        line = f"{kind:18} {name:14} {1 - len(fitting) / cases:7.1%}"
+        slower = sum(gap.flaw == "missed a slower one" for gap in found[kind, name])
+        line = f"{kind:18} {name:14} {1 - len(fitting) / cases:7.1%} {slower / cases:7.1%}"
         for lost in np.transpose([(gap.rate, gap.load) for gap in fitting]):
             line += f"{np.mean(lost > 0):14.1%} {lost.mean():6.1%} {lost.max():6.1%}"
         print(line)
@@ -187,8 +194,8 @@ def against_the_optimum(cases, examples):
     for kind in KINDS if examples else ():
         by_flaw = defaultdict(list)
         for gap in found[kind, "interlock"]:
-            if gap.missed or gap.rate or gap.load:
-                by_flaw["missed" if gap.missed else "slower" if gap.rate else "heavier"].append(gap)
+            if gap.flaw:
+                by_flaw[gap.flaw].append(gap)
         for flaw, own in sorted(by_flaw.items()):
             print(f"\n{kind}, {flaw} in {len(own)}. The smallest, with a rack for each host:")
             own.sort(key=lambda gap: (len(gap.racks), len(gap.case.clos.shape), -gap.rate))
@@ -197,7 +204,7 @@ def against_the_optimum(cases, examples):
 
 
 @click.command(help=__doc__)
-@click.option("--cases", default=500, type=click.IntRange(20), help="Of each kind, for the second.")
+@click.option("--cases", default=300, type=click.IntRange(20), help="Of each kind, for the second.")
 @click.option("--examples", default=0, help="Show this many of each flaw in Interlock's choices.")
 def main(cases, examples):
     at_the_highest_rate()

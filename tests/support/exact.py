@@ -45,8 +45,9 @@ def outcomes(demand, room, placements):
     load_of, line = _load_by_subset(demand.grid, count), float(topology.line_gbps[0])
     alone, fitting = np.full(len(placements), line), np.full(len(placements), np.inf)
     total = np.zeros(len(placements))
-    bits = 2 ** np.arange(count, dtype=np.int16)
-    in_rack = np.array([(placements == rack) @ bits for rack in range(topology.domain_count(RACK))])
+    in_rack = np.zeros((topology.domain_count(RACK), len(placements)), dtype=np.int16)  # as bits
+    for host, racks in enumerate(placements.T):
+        in_rack[racks, np.arange(len(placements))] += 2**host
     for level, rails in topology.rails.items():
         domain_of_rack = topology.domain_of[level, topology.domain_start[RACK][:-1]]
         for domain, cut in enumerate(range(rails.cuts.start, rails.cuts.stop)):
