@@ -204,7 +204,7 @@ def against_the_optimum(cases, examples):
 
 
 @click.command(help=__doc__)
-@click.option("--cases", default=300, type=click.IntRange(20), help="Of each kind, for the second.")
+@click.option("--cases", default=200, type=click.IntRange(20), help="Of each kind, for the second.")
 @click.option("--examples", default=0, help="Show this many of each flaw in Interlock's choices.")
 def main(cases, examples):
     at_the_highest_rate()
