@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from interlock_topology.generate import Clos, generate
@@ -14,4 +15,4 @@ def test_slurm_tree_differs_from_a_real_slurmctld_in_two_rules_only(tmp_path):
     real, baseline, with_rules_of_2022 = zip(*answers, strict=True)
     assert real in (with_rules_of_2022, baseline)  # by the release that is installed
     assert with_rules_of_2022 != baseline
-    assert {topology.span(hosts) for hosts in real} >= {RACK, RACK + 1, RACK + 2}
+    assert {topology.span(np.array(hosts)) for hosts in real} >= {RACK, RACK + 1, RACK + 2}
