@@ -1,7 +1,7 @@
 """The load that a job puts on each cut, once its hosts and their order are known."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -26,6 +26,14 @@ class Load:
         """Its part on the cuts from `first` up, numbered from there."""
         index = self.cuts.searchsorted(first)
         return self.cuts[index:] - first, self.per_gbps[index:]
+
+    @cached_property
+    def runs(self) -> tuple[Ints, Ints, Floats]:
+        """Neighbouring cuts with one load: the first of each run, its end, and that load."""
+        cuts, per_gbps = self.cuts, self.per_gbps
+        edge = np.ones(len(cuts) + 1, dtype=bool)
+        edge[1:-1] = (cuts[1:] != cuts[:-1] + 1) | (per_gbps[1:] != per_gbps[:-1])
+        return cuts[edge[:-1]], cuts[edge[1:]] + 1, per_gbps[edge[:-1]]
 
     def on(self, cut: int) -> float:
         if not len(self.cuts) or cut > self.cuts[-1]:

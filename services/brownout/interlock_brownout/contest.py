@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from interlock_admission.load import NO_LOAD, Load
-from interlock_topology.arrays import Bools, Floats, Ints, sum_by
+from interlock_topology.arrays import Bools, Floats, Ints, ranges, sum_by
 
 FLOOR_SHARE = 0.05
 _LEAST_GUARANTEE_GBPS = 1e-6  # a job on hosts with no links has none, and a floor is never 0
@@ -105,18 +105,14 @@ def _bundle(loads: Sequence[Load]) -> tuple[Ints, Loads]:
 
     Returns where each bundle starts, with the end of the last, and the loads on the bundles.
     """
-    ends = np.cumsum([0, *(len(load.cuts) for load in loads)])
-    cuts = np.concatenate([load.cuts for load in (NO_LOAD, *loads)])
-    per_gbps = np.concatenate([load.per_gbps for load in (NO_LOAD, *loads)])
-    repeats = np.zeros(len(cuts) + 1, dtype=bool)  # this job has the same on the cut before
-    repeats[1:-1] = (cuts[1:] == cuts[:-1] + 1) & (per_gbps[1:] == per_gbps[:-1])
-    repeats[ends] = False
-
-    jobs_on_cut = np.bincount(cuts)
-    starts_bundle = np.diff(jobs_on_cut, prepend=-1) != 0
-    starts_bundle[cuts[~repeats[:-1]]] = True
-    starts, kept = np.flatnonzero(starts_bundle), np.flatnonzero(starts_bundle[cuts])
-    job = np.repeat(np.arange(len(loads)), np.diff(np.searchsorted(kept, ends)))
-    bundle_of = np.empty(len(jobs_on_cut), dtype=np.int64)
-    bundle_of[starts] = np.arange(len(starts))
-    return np.append(starts, len(jobs_on_cut)), Loads(job, bundle_of[cuts[kept]], per_gbps[kept])
+    firsts, ends, per_gbps = zip(NO_LOAD.runs, *(load.runs for load in loads), strict=True)
+    job = np.repeat(np.arange(len(loads)), list(map(len, firsts[1:])))
+    first, end = np.concatenate(firsts), np.concatenate(ends)
+    is_edge = np.zeros(end.max(initial=0) + 1, dtype=bool)
+    is_edge[0] = is_edge[first] = is_edge[end] = True
+    edges = np.flatnonzero(is_edge)
+    bundle_at = np.empty(len(is_edge), dtype=np.int64)
+    bundle_at[edges] = np.arange(len(edges))
+    counts = bundle_at[end] - bundle_at[first]
+    bundles = ranges(bundle_at[first], counts)
+    return edges, Loads(job.repeat(counts), bundles, np.concatenate(per_gbps).repeat(counts))
