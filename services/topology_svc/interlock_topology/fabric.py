@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 import numpy as np
 
@@ -71,7 +72,7 @@ class Fabric:
 def check_text(text: str, what: str, longest: int = MAX_NAME_LENGTH) -> None:
     if not text.strip():
         raise InputError(f"{what} is empty")
-    if len(text.encode(errors="replace")) > longest:
+    if len(text if text.isascii() else text.encode(errors="replace")) > longest:
         raise InputError(f"{what} {quoted(text)} is longer than {longest} bytes")
     if not text.isprintable():
         raise InputError(f"{what} {quoted(text)} has a character that cannot be printed")
@@ -133,16 +134,15 @@ class FabricBuilder:
             raise InputError(f"usable_fraction must be above 0 and at most 1: {usable_fraction:g}")
         if not any(host.gpus for host in self._hosts):
             raise InputError("the fabric has no host with GPUs")
-        rows = self._links
-        ends = np.array([row[1:3] for row in rows], dtype=np.int64).reshape(-1, 2)
-        ends = np.where(ends < 0, ~ends + len(self._hosts), ends)
-        unique = UniqueNames(self._given_ids)
+        rows, unique = self._links, UniqueNames(self._given_ids)
+        ends = np.array([[row[1] for row in rows], [row[2] for row in rows]], dtype=np.int64)
+        a, b = np.where(ends < 0, ~ends + len(self._hosts), ends)
         links = Links(
-            ids=tuple(row[0] or unique.claim(self._default_id(*row[1:5])) for row in rows),
-            a=ends[:, 0].copy(),
-            b=ends[:, 1].copy(),
-            a_port=tuple(row[3] for row in rows),
-            b_port=tuple(row[4] for row in rows),
+            ids=tuple([row[0] or unique.claim(self._default_id(*row[1:5])) for row in rows]),
+            a=a,
+            b=b,
+            a_port=tuple(map(itemgetter(3), rows)),
+            b_port=tuple(map(itemgetter(4), rows)),
             gbps=np.array([row[5] for row in rows], dtype=np.float64),
         )
         return Fabric(tuple(self._hosts), tuple(self._switches), links, usable_fraction)

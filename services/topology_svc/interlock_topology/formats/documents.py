@@ -16,6 +16,7 @@ MAX_DEPTH = 32
 
 _TOO_DEEP = f"the nesting is deeper than the limit of {MAX_DEPTH}"
 _NOT_A_BRACKET = re.compile(r'(?:"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++)++', re.DOTALL)
+_NO_MARK = bytes(set(range(128)) - set(b'"[]{}'))
 _YAML_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _YAML_NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _MAX_VALUES_PER_CHARACTER = 8  # aliases may repeat things, but not without bound
@@ -23,7 +24,7 @@ _MAX_VALUES_PER_CHARACTER = 8  # aliases may repeat things, but not without boun
 
 def load_json(text: str, max_containers: float = math.inf) -> Any:
     if text.count("[") + text.count("{") > MAX_DEPTH:
-        brackets = _NOT_A_BRACKET.sub("", text)
+        brackets = _brackets(text)
         steps = (1 if bracket in "[{" else -1 for bracket in brackets)
         for count, depth in enumerate(accumulate(steps)):
             if depth > MAX_DEPTH:
@@ -41,6 +42,14 @@ def load_json(text: str, max_containers: float = math.inf) -> Any:
         raise
     except ValueError:
         raise InputError("not valid JSON (a number has too many digits)") from None
+
+
+def _brackets(text: str) -> str:
+    """Those outside strings."""
+    if "\\" not in text:  # then every quote counts, and nearly all can go at once, in pairs
+        marks = text.encode("ascii", "ignore").translate(None, _NO_MARK)
+        text = marks.replace(b'""', b"").decode()
+    return _NOT_A_BRACKET.sub("", text)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,13 +1,14 @@
 """Interlock's own fabric file, in JSON or YAML."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Annotated, Any, NotRequired
 
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
+from interlock_topology.arrays import Ints
 from interlock_topology.errors import InputError
 from interlock_topology.fabric import Fabric, FabricBuilder, Switch
 from interlock_topology.formats.documents import load_json
@@ -158,9 +159,6 @@ def _sections(fabric: Fabric) -> dict[str, Iterator[str]]:
     def row(**fields: object) -> str:
         return encode({key: value for key, value in fields.items() if value is not None})
 
-    names = [host.name for host in fabric.hosts] + [switch.name for switch in fabric.switches]
-    links = fabric.links
-    columns = links.ids, links.a.tolist(), links.a_port, links.b.tolist(), links.b_port
     return {
         "hosts": (
             row(
@@ -173,17 +171,21 @@ def _sections(fabric: Fabric) -> dict[str, Iterator[str]]:
             for host in fabric.hosts
         ),
         "switches": (row(name=switch.name, tier=switch.tier) for switch in fabric.switches),
-        "links": (
-            row(
-                id=link_id,
-                a=names[a],
-                a_port=a_port or None,
-                b=names[b],
-                b_port=b_port or None,
-                gbps=int(gbps) if gbps.is_integer() else gbps,
-            )
-            for link_id, a, a_port, b, b_port, gbps in zip(
-                *columns, links.gbps.tolist(), strict=True
-            )
-        ),
+        "links": _link_rows(fabric, encode),
     }
+
+
+def _link_rows(fabric: Fabric, encode: Callable[[str], str]) -> Iterator[str]:
+    """They are most of a file, so each name and port is encoded only once."""
+    links = fabric.links
+    names = [encode(node.name) for nodes in (fabric.hosts, fabric.switches) for node in nodes]
+
+    def ends(field: str, nodes: Ints, ports: tuple[str, ...]) -> Iterator[str]:
+        on = {port: f', "{field}_port": {encode(port)}' if port else "" for port in set(ports)}
+        pairs = zip(nodes.tolist(), ports, strict=True)
+        return (f'"{field}": {names[node]}{on[port]}' for node, port in pairs)
+
+    a_ends, b_ends = ends("a", links.a, links.a_port), ends("b", links.b, links.b_port)
+    for link_id, a, b, gbps in zip(links.ids, a_ends, b_ends, links.gbps.tolist(), strict=True):
+        rate = int(gbps) if gbps.is_integer() else gbps
+        yield f'{{"id": {encode(link_id)}, {a}, {b}, "gbps": {rate}}}'
