@@ -1,6 +1,5 @@
 """A job request as it is on the wire, and as the core holds it."""
 
-from dataclasses import asdict
 from typing import Any
 
 from interlock import api
@@ -11,6 +10,7 @@ _SAME_IN_DEMAND = (
     *("gpus", "gpus_per_host", "gpu_type", "gbps"),
     *("comm_fraction", "max_slowdown", "within", "reorder"),
 )
+_SAME_IN_DIMENSION = ("name", "size", "pattern", "weight", "stride")
 _SAME_IN_REQUEST = ("id", "tenant", "priority", "queue", "adopt", "duration_s", "lease_s")
 
 
@@ -35,9 +35,13 @@ def to_wire(request: Request) -> dict[str, Any]:
         **{field: getattr(request, field) for field in _SAME_IN_REQUEST},
         **{field: getattr(demand, field) for field in _SAME_IN_DEMAND},
         "profile": None if demand.parallelism else demand.profile,
-        "parallelism": [asdict(dimension) for dimension in demand.parallelism] or None,
+        "parallelism": list(map(_dimension, demand.parallelism)) or None,
         "selector": dict(demand.selector) or None,
         "candidates": demand.candidates and sorted(demand.candidates),
         "hosts": demand.hosts,
     }
     return {field: value for field, value in fields.items() if value is not None}
+
+
+def _dimension(dimension: Dimension) -> dict[str, Any]:
+    return {field: getattr(dimension, field) for field in _SAME_IN_DIMENSION}

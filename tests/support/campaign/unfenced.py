@@ -2,16 +2,20 @@
 
 from unittest.mock import patch
 
+from sqlalchemy import bindparam
+
 from interlock_cli.main import main
-from interlock_server.store import Store
+from interlock_server.store import database
 from interlock_server.store.schema import leader
 
-
-def number_events_only(store, db, new_events):
-    advance = leader.update().values(last_event=leader.c.last_event + new_events)
-    return db.scalar(advance.returning(leader.c.last_event))
-
+IN_ANY_EPOCH = (
+    leader.update()
+    .where(leader.c.epoch >= bindparam("own_epoch"))
+    .where(leader.c.cluster_id == bindparam("own_cluster"))
+    .values(last_event=leader.c.last_event + bindparam("new_events"))
+    .returning(leader.c.last_event)
+)
 
 if __name__ == "__main__":
-    with patch.object(Store, "_fence", number_events_only):
+    with patch.object(database, "_FENCE", IN_ANY_EPOCH):
         main()

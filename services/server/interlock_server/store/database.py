@@ -15,7 +15,7 @@ from interlock_admission.standing import Reservation
 from interlock_admission.tenants import Tenant
 from interlock_control.events import Event
 from interlock_control.records import Changes, Identity
-from interlock_server.store import rows, schema
+from interlock_server.store import bulk, rows, schema
 from interlock_server.store.engine import (
     Deposed,
     StoreError,
@@ -72,6 +72,7 @@ class Store:
         insert = postgresql.insert if self.is_shared else sqlite.insert
         self._insert: Callable[[sa.Table], postgresql.Insert | sqlite.Insert] = insert
         self._upserts = {table: _upsert(insert(table)) for table in schema.metadata.sorted_tables}
+        self._bulk = bulk.statement(_FENCE, self._engine.dialect) if self.is_shared else None
         self.location = describe(self._engine)
         self.cluster_id = ""
         self.epoch = 0
@@ -183,11 +184,10 @@ class Store:
 
     def _fence(self, db: sa.Connection, new_events: int) -> int:
         """Locks the leader's row to the end of the transaction, if the epoch is still ours."""
-        own = {"own_cluster": self.cluster_id, "own_epoch": self.epoch}
-        last_event = db.scalar(_FENCE, own | {"new_events": new_events})
-        if last_event is None:
-            raise Deposed
-        return int(last_event)
+        return _unless_deposed(db.scalar(_FENCE, self._fence_parameters(new_events)))
+
+    def _fence_parameters(self, new_events: int) -> dict[str, object]:
+        return {"own_cluster": self.cluster_id, "own_epoch": self.epoch, "new_events": new_events}
 
     def _load(self, db: sa.Connection) -> tuple[Stored, Sequence[rows.Row]]:
         # The lock waits out a commit whose answer was lost, so what is read is final.
@@ -216,6 +216,9 @@ class Store:
         return stored, read(schema.jobs, "sequence")
 
     def _commit(self, db: sa.Connection, changes: Changes) -> int:
+        if self._bulk and (usual := bulk.parameters(changes)):
+            parameters = self._fence_parameters(len(changes.events)) | usual
+            return _unless_deposed(db.exec_driver_sql(self._bulk, parameters).scalar())
         last_event = self._fence(db, len(changes.events))
 
         def put(table: sa.Table, values: Iterable[dict[str, Any]]) -> None:
@@ -265,6 +268,12 @@ class Store:
             numbered = enumerate(changes.events, last_event - len(changes.events) + 1)
             db.execute(schema.events.insert(), [rows.event_row(*pair) for pair in numbered])
         return last_event
+
+
+def _unless_deposed(last_event: int | None) -> int:
+    if last_event is None:
+        raise Deposed
+    return last_event
 
 
 def _migrate(db: sa.Connection) -> None:

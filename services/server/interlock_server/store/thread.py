@@ -4,7 +4,7 @@ import asyncio
 import queue
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from interlock_server.store.engine import StoreError
@@ -16,7 +16,7 @@ class SqlThread:
     """Unlike an executor's, it cannot hold up an exit by waiting for a frozen database."""
 
     def __init__(self) -> None:
-        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any] | None]]
+        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any] | None]]
         self._calls, self._finished = queue.SimpleQueue(), False
         self._running: object | None = None
         self._given_up: object | None = None
@@ -33,9 +33,9 @@ class SqlThread:
     async def call(self, work: Callable[[], _Result]) -> _Result:
         if self._finished:
             raise StoreError("this server no longer leads")
-        outcome: Future[_Result] = Future()
+        outcome: asyncio.Future[_Result] = asyncio.get_running_loop().create_future()
         self._calls.put((work, outcome))
-        return await asyncio.wrap_future(outcome)
+        return await outcome
 
     def finish_with(self, work: Callable[[], object]) -> None:
         self._finished = True
@@ -47,10 +47,19 @@ class SqlThread:
             if outcome is None:
                 work()
                 return
-            if outcome.set_running_or_notify_cancel():
+            if not outcome.cancelled():
                 self._running = object()
                 try:
-                    outcome.set_result(work())
+                    _report(outcome, outcome.set_result, work())
                 except Exception as error:
-                    outcome.set_exception(error)
+                    _report(outcome, outcome.set_exception, error)
                 self._running = None
+
+
+def _report(outcome: asyncio.Future[Any], set_: Callable[[Any], None], value: object) -> None:
+    def deliver() -> None:
+        if not outcome.cancelled():
+            set_(value)
+
+    with suppress(RuntimeError):  # the loop has closed
+        outcome.get_loop().call_soon_threadsafe(deliver)
