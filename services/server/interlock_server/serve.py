@@ -9,6 +9,7 @@ import socket
 from contextlib import AsyncExitStack, suppress
 
 import grpc
+import uvloop
 
 from interlock_control.records import StoredFabric
 from interlock_gateway import bus, listening, proof
@@ -52,7 +53,7 @@ def serve(settings: Settings) -> None:
         # Connections inherit it. Without it each answer waits 40 ms for a delayed ACK.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         try:
-            asyncio.run(_serve(settings, listener))
+            uvloop.run(_serve(settings, listener))
         except (StoreError, Unavailable) as error:
             raise CannotStart(str(error)) from None
 

@@ -23,6 +23,7 @@ from interlock_server.rest import (
     problems,
     reservations,
 )
+from interlock_server.rest.express import Express
 from interlock_server.rest.gate import Gate
 from interlock_server.rest.parameters import refuse_unknown_parameters
 from interlock_server.service import Service
@@ -59,7 +60,8 @@ def create_app(metrics: Metrics) -> FastAPI:
         responses={"default": _PROBLEM},
         generate_unique_id_function=lambda route: route.name,
     )
-    app.add_middleware(Gate, metrics=metrics)
+    app.add_middleware(Express)
+    app.add_middleware(Gate, metrics=metrics)  # the last is the outermost
     problems.install(app)
     for module in (
         *(jobs, accounts, reservations, fabric, inventory, holds),

@@ -100,7 +100,7 @@ class Gate:
             return request.receive
 
         containers = _MORE_CONTAINERS.get(scope["path"], MAX_BODY_CONTAINERS)
-        body = _checked_json(await read_body(request, MAX_BODY_BYTES), containers)
+        body, request.state.document = _parsed(await read_body(request, MAX_BODY_BYTES), containers)
         # It is JSON whatever the header says, so that a bare `curl -d` works.
         others = [header for header in scope["headers"] if header[0] != b"content-type"]
         scope["headers"] = [*others, (b"content-type", b"application/json")]
@@ -112,13 +112,12 @@ class Gate:
         return replay
 
 
-def _checked_json(body: bytes, most_containers: int) -> bytes:
+def _parsed(body: bytes, most_containers: int) -> tuple[bytes, object]:
     try:
         text = body.decode("utf-8-sig").strip()
-        if text:
-            load_json(text, most_containers)
+        document = load_json(text, most_containers) if text else None
     except UnicodeDecodeError:
         raise Problem(422, "invalid_json", "the body is not UTF-8 text") from None
     except InputError as error:
         raise Problem(422, "invalid_json", f"body: {error}") from None
-    return text.encode()
+    return text.encode(), document

@@ -56,6 +56,10 @@ class Problem(Exception):
         return Response(self.body.model_dump_json(), self.body.status, self._headers, MEDIA_TYPE)
 
 
+EXPECTED = (Problem, Refusal, Unavailable, StoreError)
+"""What a route raises when it will not or cannot do as asked."""
+
+
 def invalid(field: str, message: str) -> Problem:
     return Problem(422, Why.INVALID, [api.FieldError(field=field, message=message)])
 
@@ -100,8 +104,5 @@ def install(app: FastAPI) -> None:
             error = Problem(error.status_code, code, detail, error.headers)
         return as_problem(error).response()
 
-    for kind in (
-        *(Problem, Refusal, RequestValidationError, Unavailable),
-        *(StoreError, ClientDisconnect, HTTPException, Exception),
-    ):
+    for kind in (*EXPECTED, RequestValidationError, ClientDisconnect, HTTPException, Exception):
         app.add_exception_handler(kind, answer)
