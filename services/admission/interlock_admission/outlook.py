@@ -1,7 +1,8 @@
 """The fabric as a waiting job may see it: now, once some jobs have left, or with none at all."""
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -16,6 +17,7 @@ from interlock_topology.capacity import Capacity
 from interlock_topology.topology import Topology
 
 _MOST_ROOMS = 16
+_CLAIMS_PER_STEP = 32
 
 
 class Access(NamedTuple):
@@ -24,6 +26,7 @@ class Access(NamedTuple):
     closed: Closed = ()
     spares: bool = False
     """Whether it may take them."""
+    minds_peaks: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +65,7 @@ class Outlook:
         )
         self._footprints: WeakKeyDictionary[Claim, Footprint] = WeakKeyDictionary()
         self._rooms: dict[Hashable, Room] = {}
-        self._version = ledger.version
+        self._version = self._prepared = -1
 
     def hosts_changed(self) -> None:
         """After a change to `held` or `spare`."""
@@ -74,6 +77,8 @@ class Outlook:
         def make() -> Room:
             ledger = self._ledger
             booked = self._standing.booked(access.closed)
+            if access.minds_peaks and ledger.peaked:
+                booked = _with_peaks(booked.copy(), ledger.peaked.values())
             return without(self._room(access, ledger.free_gpus, ledger.taken, booked), aside)
 
         return self._remembered((access, aside), make)
@@ -87,13 +92,28 @@ class Outlook:
         topology = self._topology
         free, taken = topology.gpus.copy(), [0] * len(topology.hosts)
         booked = self._standing.reserved_beside(staying, access.closed)
-        for claim in staying:
-            hosts, gpus, masks = self.footprint(claim)
-            free[hosts] -= gpus
-            booked[claim.load.cuts] += claim.load.per_gbps * claim.gbps
-            for host, mask in masks:
+        if staying:
+            hosts, gpus, masks = zip(*map(self.footprint, staying), strict=True)
+            np.subtract.at(free, np.concatenate(hosts), np.concatenate(gpus))
+            cuts = [claim.load.cuts for claim in staying]
+            gbps = np.repeat([float(claim.gbps) for claim in staying], list(map(len, cuts)))
+            gbps *= np.concatenate([claim.load.per_gbps for claim in staying])
+            booked += np.bincount(np.concatenate(cuts), gbps, len(booked))
+            for host, mask in chain.from_iterable(masks):
                 taken[host] |= mask
+        if access.minds_peaks:
+            booked = _with_peaks(booked, staying)
         return self._room(access, free, taken, booked)
+
+    def prepare(self) -> Iterator[None]:
+        """Works out, with pauses, what `with_only` would otherwise do all at once."""
+        if self._prepared != self._ledger.version:
+            new = [claim for claim in self._ledger.claims.values() if claim not in self._footprints]
+            for count, claim in enumerate(new, 1):
+                self.footprint(claim)
+                if count % _CLAIMS_PER_STEP == 0:
+                    yield
+            self._prepared = self._ledger.version
 
     def with_more_free(self, room: Room, gpus: Ints, access: Access) -> Room:
         """Good only for counting hosts."""
@@ -118,6 +138,7 @@ class Outlook:
     def set_aside(self, offer: Offer, then: Room | None, access: Access) -> SetAside:
         """`then` is the room in which it will start, if that is known."""
         cuts, gbps = offer.load.cuts, offer.load.per_gbps * offer.wanted_gbps
+        gbps += offer.load.past(offer.wanted_gbps)
         if then is not None:
             leaving = self.now(access).booked_gbps[cuts] - then.booked_gbps[cuts]
             gbps = np.maximum(gbps - leaving, 0)
@@ -134,6 +155,7 @@ class Outlook:
             capacity_gbps=self._capacity.cut_gbps,
             booked_gbps=booked,
             host_health=self._capacity.host_health,
+            minds_peaks=access.minds_peaks,
         )
 
     def _remembered(self, key: Hashable, make: Callable[[], Room]) -> Room:
@@ -142,6 +164,13 @@ class Outlook:
         if (room := self._rooms.get(key)) is None:
             room = self._rooms[key] = make()
         return room
+
+
+def _with_peaks(booked: Floats, claims: Iterable[Claim]) -> Floats:
+    for claim in claims:
+        if claim.load.peak_gbps is not None:
+            booked[claim.load.cuts] += claim.load.past(claim.gbps)
+    return booked
 
 
 def without(room: Room, aside: Collection[SetAside]) -> Room:

@@ -9,7 +9,7 @@ import numpy as np
 
 from interlock_admission.demand import DEFAULT_MAX_SLOWDOWN, Demand, Pattern
 from interlock_replay.network.phases import Behaviour, Talk
-from interlock_replay.trace import Trace, TraceJob
+from interlock_replay.trace import Trace
 from interlock_topology.names import counted
 from interlock_topology.topology import Topology
 
@@ -45,9 +45,7 @@ def usual_host(topology: Topology) -> int:
     return int(np.bincount(topology.gpus).argmax())
 
 
-def build_workload(
-    trace: Trace, topology: Topology, default_profile: str, is_generated: bool = False
-) -> Workload:
+def build_workload(trace: Trace, topology: Topology, default_profile: str) -> Workload:
     """Says what it had to assume."""
     usual_size, sizes = usual_host(topology), set(topology.gpus.tolist())
     rng, tasks = random.Random(0), []
@@ -64,19 +62,38 @@ def build_workload(
         elif gpus > max(sizes) and all(gpus % size for size in sizes):
             gpus = math.ceil(gpus / usual_size) * usual_size
             guessed["size"] += 1
-        guessed["profile"] += job.profile is None
+        guessed["profile"] += job.profile is None and not job.parallelism
+        guessed["limit"] += job.limit_s is None
         guessed["gbps"] += job.gbps is None
-        demand = Demand(gpus, each, profile=job.profile or default_profile, gbps=job.gbps)
+        demand = Demand(
+            gpus,
+            each,
+            profile=job.profile or default_profile,
+            parallelism=job.parallelism if gpus == job.gpus else (),
+            gbps=job.gbps,
+            comm_fraction=job.comm_fraction,
+        )
         behaviour = _as_declared(demand, each or usual_size, rng.uniform(*STEP_S))
-        tasks.append(Task(job.line, job.submit_s, job.duration_s, demand, behaviour))
+        tasks.append(
+            Task(
+                job.line,
+                job.submit_s,
+                job.duration_s,
+                demand,
+                behaviour,
+                job.limit_s,
+                job.priority or 0,
+            )
+        )
 
     assumed = {
         "profile": f"the traffic profile {default_profile}",
         "gbps": f"the default guarantee (at most {DEFAULT_MAX_SLOWDOWN:.0%} slower than alone)",
+        "limit": "no declared run time, and so no backfill,",
         "size": "whole hosts, rounding the GPUs up,",
     }
     said = [f"{what} for {counted(guessed[k], 'job')}" for k, what in assumed.items() if guessed[k]]
-    return Workload(tasks, is_generated, [*said, "one tenant with no quota"], trace.skipped)
+    return Workload(tasks, False, [*said, "one tenant with no quota"], trace.skipped)
 
 
 def _as_declared(demand: Demand, gpus_each: int, step_s: float) -> Behaviour:

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from interlock_admission.demand import Axis, Demand
 from interlock_admission.planner import Planner
-from interlock_admission.room import Offer
 from interlock_replay.network.phases import Behaviour, Wirer
 from interlock_replay.network.routes import Routes, Routing
 from interlock_replay.policies import POLICIES
@@ -17,6 +16,7 @@ class Yardstick:
     """The best is the quickest of what all the policies would choose, so each has the same."""
 
     def __init__(self, topology: Topology) -> None:
+        topology = _plain(topology)
         self._routes = Routes(topology.fabric, Routing.ADAPTIVE)
         self._wirer = Wirer(topology, self._routes, queue_pairs=1)
         self._planners = {
@@ -38,10 +38,10 @@ class Yardstick:
 
     def _find_costs(self, demand: Demand, behaviour: Behaviour) -> list[_Costs]:
         verdicts = (
-            planner.plan(policy.asks(replace(demand, gbps=None)), ())
+            planner.closest(policy.asks(replace(demand, gbps=None)), planner.outlook.perfect)
             for policy, planner in self._planners.items()
         )
-        offers = {one.hosts.tobytes(): one for one in verdicts if isinstance(one, Offer)}
+        offers = {one.hosts.tobytes(): one for one in verdicts if one}
         return [
             [
                 (phase.speed(self._routes.gbps), phase.latency_s / phase.talk.collectives)
@@ -49,3 +49,11 @@ class Yardstick:
             ]
             for offer in offers.values()
         ]
+
+
+def _plain(topology: Topology) -> Topology:
+    """What may be booked must not change what is best."""
+    fabric = topology.fabric
+    if fabric.usable_fraction == fabric.overbooking == 1:
+        return topology
+    return Topology(replace(fabric, usable_fraction=1.0, overbooking=1.0))
