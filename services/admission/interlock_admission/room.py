@@ -1,5 +1,6 @@
 """What placement may use, and what a choice of hosts comes to there."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -33,7 +34,10 @@ class Offer:
     granted_gbps: float | None
     """The guarantee with which the job can start now, if it can."""
     delay: float = 0.0
-    """About how much longer it would communicate than at line rate, alone, as a share."""
+    """About how much longer it would communicate than at line rate, alone, as a share.
+
+    For an offer that cannot start, this takes every dimension to be as slow as the slowest.
+    """
 
     @property
     def in_full(self) -> bool:
@@ -43,6 +47,14 @@ class Offer:
     def share(self) -> float:
         """Of the wanted rate, that fits now."""
         return min(1.0, self.fitting_gbps / self.wanted_gbps) if self.wanted_gbps else 1.0
+
+    def reaches(self, share: float) -> bool:
+        return self.fitting_gbps >= self.wanted_gbps * share
+
+    @property
+    def is_cramped(self) -> bool:
+        """Less fits now than it would send alone."""
+        return self.fitting_gbps < self.alone_gbps
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +100,7 @@ class Room:
             len(offer.hosts),
             round(offer.delay, 6),
             -round(offer.alone_gbps, 6),
+            self.minds_peaks and offer.is_cramped,
             round(float(on_uplinks), 6),
         )
 
@@ -117,7 +130,8 @@ class Room:
         if may_start_slower and self._fitting(load, topology.nominal_gbps, TOLERANCE) >= wanted:
             granted = self._fitting(load, self.capacity_gbps, 0)  # only a fault is in the way
         if granted is None or alone == line:
-            return Offer(hosts, gpu_indices, load, alone, wanted, fitting, granted)
+            delay = line / alone - 1 if alone else math.inf
+            return Offer(hosts, gpu_indices, load, alone, wanted, fitting, granted, delay)
 
         load, delay = with_peaks(topology, demand, hosts, gpu_indices, load)
         if self.minds_peaks and load.peak_gbps is not None:

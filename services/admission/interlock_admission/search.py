@@ -11,13 +11,14 @@ from functools import cached_property
 import numpy as np
 
 from interlock_admission.demand import Demand, Pattern
-from interlock_admission.gpus import offer_on, sendable_gbps
+from interlock_admission.gpus import sendable_gbps
 from interlock_admission.guarantee import default_guarantee
 from interlock_admission.layouts import busiest_host, layouts
 from interlock_admission.packing import Packer, Vacancy, pack_blocks
 from interlock_admission.pools import Pool
 from interlock_admission.room import Offer, Room
-from interlock_admission.shapes import Headroom, Shape, at_the_ends, shapes
+from interlock_admission.shapes import Headroom, Shape, aligned_shapes, at_the_ends, shapes
+from interlock_admission.shortlist import Shortlist
 from interlock_topology.arrays import Bools, Floats, Ints
 from interlock_topology.topology import NVLINK, RACK
 
@@ -35,15 +36,14 @@ class Search:
         self._open = open_hosts
         self._headroom = Headroom(room)
         self._has_chain = any(axis.pattern is Pattern.CHAIN for axis in demand.grid)
-        self._tried: dict[bytes, Offer] = {}
-        self._best: Offer | None = None
+        self._offers = Shortlist(demand, pool, room)
         self._slowed_in_a_rack: Offer | None = None
         """A slow NIC in one rack may still be faster than the uplinks between two."""
 
     def run(self) -> Offer | None:
         if not (self._in_one_nvlink_domain() or self._search_all()):
             self._find_highest_rate()
-        best, slowed = self._best, self._slowed_in_a_rack
+        best, slowed = self._offers.best, self._slowed_in_a_rack
         if best and slowed and (slowed.granted_gbps or 0) >= (best.granted_gbps or 0):
             return slowed
         return best
@@ -54,7 +54,7 @@ class Search:
             vacancy = Vacancy(self._room, self._open)
             for domain in vacancy.holding(NVLINK, self._pool.count)[:1]:
                 self._consider(vacancy.take(NVLINK, domain, self._pool.count))
-        return self._found()
+        return self._offers.is_done
 
     def _search_all(self) -> bool:
         """From the narrowest level up. Only the widest needs to try every domain.
@@ -76,6 +76,17 @@ class Search:
 
     def _search_level(self, vacancy: Vacancy, level: int, *, every_domain: bool) -> bool:
         domains = vacancy.holding(level, self._pool.count)
+        found = self._find_a_fit(vacancy, level, domains, every_domain)
+        for domain in domains[:_DOMAINS_TRIED_PER_LEVEL] if level > RACK else ():
+            if self._offers.has_many_orders and not self._offers.is_quick:
+                self._pack_aligned(vacancy, level, domain)
+            if self._offers.is_cramped:
+                self._pack_for_full_speed(vacancy, level, domain)
+        return found or self._offers.is_done
+
+    def _find_a_fit(
+        self, vacancy: Vacancy, level: int, domains: list[int], every_domain: bool
+    ) -> bool:
         for tried, domain in enumerate(
             domains[: None if every_domain else _DOMAINS_TRIED_PER_LEVEL]
         ):
@@ -83,13 +94,13 @@ class Search:
                 if tried < _DOMAINS_TRIED_PER_LEVEL:
                     self._pack(vacancy, level, domain, round_)
                 for shape in round_:
-                    if not self._found():
+                    if not self._offers.is_done:
                         self._pack_within_headroom(vacancy, level, domain, shape, 1.0)
-                if self._found():
+                if self._offers.is_done:
                     return True
             if level > RACK and tried < _DOMAINS_TRIED_PER_LEVEL:
                 self._pack_groups_apart(vacancy, level, domain)
-            if self._found():
+            if self._offers.is_done:
                 return True
         return False
 
@@ -104,7 +115,7 @@ class Search:
             hosts = np.array(self._topology.domain_hosts(RACK, rack))
             strongest = np.argsort(-self._nic_gbps[hosts] * alive[hosts], kind="stable")[:count]
             offers.append(self._consider(np.sort(hosts[strongest])))
-            if self._found():
+            if self._offers.is_done:
                 return True
         startable = (offer for offer in offers if offer.granted_gbps)
         self._slowed_in_a_rack = min(startable, key=self._room.rank, default=None)
@@ -123,7 +134,7 @@ class Search:
     def _find_highest_rate(self) -> None:
         """Nothing fits in full. Finds the offer that comes closest, to start on or to report."""
         widest = self._pool.widest_level
-        low, high = self._best.share if self._best else 0.0, 1.0
+        low, high = self._offers.best.share if self._offers.best else 0.0, 1.0
         for _ in range(_RATE_BISECTIONS):
             share = (low + high) / 2
             vacancy = Vacancy(
@@ -157,9 +168,22 @@ class Search:
             hosts = Packer(vacancy, self._pool.count, allowed, arrange).pack(level, domain)
             if hosts is None:
                 break
-            if self._consider(hosts[shape.layout.position]).share >= share:
+            if self._consider(hosts[shape.layout.position]).reaches(share):
                 return True
         return False
+
+    def _pack_aligned(self, vacancy: Vacancy, level: int, domain: int) -> None:
+        """Gives each zone, or building, whole process groups."""
+        for shape in aligned_shapes(self._demand, self._pool, vacancy, level):
+            if not self._offers.is_quick:
+                self._pack_within_headroom(vacancy, level, domain, shape, 1.0)
+
+    def _pack_for_full_speed(self, vacancy: Vacancy, level: int, domain: int) -> None:
+        """Round weak rails and busy cuts, on which it would get little more than its guarantee."""
+        share = 1 / default_guarantee(self._demand, 1.0, 1.0)
+        for shape in next(shapes(self._demand, self._pool, vacancy, level, domain)):
+            if self._offers.is_cramped:
+                self._pack_within_headroom(vacancy, level, domain, shape, share)
 
     def _pack_groups_apart(self, vacancy: Vacancy, level: int, domain: int) -> None:
         """Gives each block of whole groups racks of its own, though that takes more racks."""
@@ -172,24 +196,14 @@ class Search:
                         self._consider(hosts[layout.position])
 
     def _consider(self, hosts: Ints) -> Offer:
-        offer = self._offer(hosts)
+        offer = self._offers.add(hosts)
         if self._has_chain and not offer.in_full:
             # The ends of a chain send half as much as the hosts between them.
             weak = hosts[~self._strong[hosts]].tolist()
             if 0 < len(weak) <= 2:
-                other = self._offer(np.array(at_the_ends(hosts.tolist(), weak)))
+                other = self._offers.add(np.array(at_the_ends(hosts.tolist(), weak)))
                 offer = min(offer, other, key=self._room.rank)
-        self._best = min(self._best, offer, key=self._room.rank) if self._best else offer
         return offer
-
-    def _offer(self, hosts: Ints) -> Offer:
-        if (key := hosts.tobytes()) not in self._tried:
-            counts = [self._pool.kind.gpus_each] * len(hosts)
-            self._tried[key] = offer_on(self._demand, hosts, counts, self._room)
-        return self._tried[key]
-
-    def _found(self) -> bool:
-        return self._best is not None and self._best.in_full
 
     @cached_property
     def _strong(self) -> Bools:
