@@ -150,6 +150,7 @@ def tenfold(seeds):
 @click.option("--seeds", default=5)
 def main(preset, seeds):
     topology = Topology(generate(PRESETS[preset]))
+    gc.freeze()  # as the server does, once it has its fabric
     usual_cases(topology, seeds)
     slowest_cases(topology)
     tenfold(seeds)

@@ -1,5 +1,6 @@
 """Finds the command. Each is imported only when it is run, so the small ones start quickly."""
 
+import gc
 import importlib
 from collections.abc import Sequence
 from typing import Any
@@ -48,7 +49,11 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        module = importlib.import_module(f"interlock_cli.{_COMMANDS[cmd_name][0]}")
+        gc.disable()  # importing makes no garbage, and looking for some takes a quarter of the time
+        try:
+            module = importlib.import_module(f"interlock_cli.{_COMMANDS[cmd_name][0]}")
+        finally:
+            gc.enable()
         command: click.Command = getattr(module, cmd_name)
         return command
 

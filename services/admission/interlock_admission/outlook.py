@@ -148,9 +148,11 @@ class Outlook:
         return self.held if access.spares else self.held | self.spare
 
     def _room(self, access: Access, free: Ints, taken: list[int], booked: Floats) -> Room:
+        free = free.copy()
+        free[self._out(access)] = 0
         return replace(
             self.perfect,
-            free_gpus=np.where(self._out(access), 0, free),
+            free_gpus=free,
             taken=taken,
             capacity_gbps=self._capacity.cut_gbps,
             booked_gbps=booked,
