@@ -19,6 +19,7 @@ def tenant() -> None:
 @click.argument("name")
 @click.option("--priority", type=int, required=True, help="0 to 7; higher wins.")
 @click.option("--max-gpus", type=int, help="Jobs past it wait. By default no limit.")
+@click.option("--borrow-gpus", type=int, help="How far past that preemptible jobs may go.")
 @click.option("--ceiling-gbps", type=float, help="Per GPU. It never limits a guarantee.")
 @remote
 def set_tenant(client: Client, name: str, as_json: bool, **settings: Any) -> None:
@@ -52,10 +53,13 @@ def _print_tenant(answer: Tenant, as_json: bool) -> None:
 
 
 def _print_tenants(tenants: list[Tenant]) -> None:
-    print_table(
-        ("NAME", "PRIORITY", "GPUS IN USE", "MAX GPUS", "CEILING GBIT/S"),
-        ((t.name, t.priority, t.gpus_in_use, t.max_gpus, rate(t.ceiling_gbps)) for t in tenants),
+    header = ("NAME", "PRIORITY", "GPUS IN USE", "MAX GPUS", "CEILING GBIT/S", "MAY BORROW")
+    rows = (
+        (t.name, t.priority, t.gpus_in_use, t.max_gpus, rate(t.ceiling_gbps), t.borrow_gpus)
+        for t in tenants
     )
+    shown = None if any(one.borrow_gpus for one in tenants) else -1
+    print_table(header[:shown], (row[:shown] for row in rows))
 
 
 @click.group()

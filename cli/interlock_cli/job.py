@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from interlock import Client, Job, JobRequest
-from interlock.api import Replacement
+from interlock.api import Preemption, Replacement
 from interlock_admission.parallelism import split_dimensions
 from interlock_cli.loop import why
 from interlock_cli.options import duration
@@ -55,6 +55,7 @@ def job() -> None:
 @click.option("--reorder", is_flag=True, help="Let Interlock order --hosts.")
 @click.option("--adopt", is_flag=True, help="The job already runs on --hosts.")
 @click.option("--priority", type=int, help="By default the tenant's.")
+@click.option("--preemptible", is_flag=True, help="It may be told to make way, and may borrow.")
 @click.option("--duration", "duration_s", type=duration, metavar="TIME", help="As in 90m.")
 @click.option("--lease", "lease_s", type=duration, metavar="TIME", help="Release unless renewed.")
 @click.option("--no-queue", is_flag=True, help="If it cannot start now, keep nothing and exit 3.")
@@ -81,21 +82,21 @@ def submit(
         click.echo(f"{answer.id} waits: {why}", err=True)
         answer = client.wait(job_id, timeout)
     _print_job(answer, as_json)
-    if (waiting or no_queue) and answer.state != "admitted":
+    if (waiting or no_queue) and answer.state not in ("admitted", "preempting"):
         raise SystemExit(NOT_STARTED)
 
 
 @job.command("list")
-@click.option("--state", type=click.Choice(["queued", "admitted", "released"]))
+@click.option("--state", type=click.Choice(["queued", "admitted", "preempting", "released"]))
 @click.option("--all", "everything", is_flag=True, help="Released jobs too.")
 @click.option("--tenant")
 @remote
 def list_jobs(
     client: Client, state: str | None, everything: bool, tenant: str | None, as_json: bool
 ) -> None:
-    """List the admitted and the queued jobs."""
+    """List the running and the queued jobs."""
     # Queued first, so that a job which is admitted between the two calls is not missed.
-    states = [state] if state or everything else ["queued", "admitted"]
+    states = [state] if state or everything else ["queued", "admitted", "preempting"]
     found = {one.id: one for state in states for one in client.jobs(state=state, tenant=tenant)}
     jobs = sorted(found.values(), key=lambda one: one.submitted_at)
     if as_json:
@@ -106,10 +107,11 @@ def list_jobs(
 
 @job.command()
 @click.argument("job_id", metavar="ID")
+@click.option("--wait-for-notice", is_flag=True, help="Block until it is preempting or released.")
 @remote
-def show(client: Client, job_id: str, as_json: bool) -> None:
+def show(client: Client, job_id: str, wait_for_notice: bool, as_json: bool) -> None:
     """Show a job's hosts, or why it waits."""
-    _print_job(client.job(job_id), as_json)
+    _print_job(client.wait_for_notice(job_id) if wait_for_notice else client.job(job_id), as_json)
 
 
 @job.command()
@@ -164,6 +166,11 @@ def _replacement_field(one: Replacement) -> tuple[str, str]:
     return "Needs a host", f"for {one.host}, but {one.reason}: {one.cause}"
 
 
+def _preemption(notice: Preemption) -> str:
+    why = "a lender needs its quota back" if notice.code == "reclaim" else "for a higher priority"
+    return f"{moment(notice.since)}, {why}" + (f" ({notice.for_job})" if notice.for_job else "")
+
+
 def _print_job(answer: Job, as_json: bool) -> None:
     if as_json:
         print_json(answer.model_dump())
@@ -172,6 +179,7 @@ def _print_job(answer: Job, as_json: bool) -> None:
     if answer.gbps != answer.wanted_gbps:
         guarantee = f"{guarantee}; {rate(answer.wanted_gbps)} after a repair"
     lane, idle = answer.lane, ", idle" if answer.idle else ""
+    borrowing = ", and on borrowed quota" if answer.borrowing else ""
     indices = [hostlist.compress(map(str, own)) for own in answer.gpu_indices]
     print_fields(
         [
@@ -180,6 +188,8 @@ def _print_job(answer: Job, as_json: bool) -> None:
             ("State", answer.state),
             ("Reason", answer.reason and f"{answer.reason.code}: {answer.reason.message}"),
             ("Priority", answer.priority),
+            ("Preemptible", f"yes{borrowing}" if answer.preemptible else None),
+            ("Preempted", answer.preemption and _preemption(answer.preemption)),
             ("GPUs", answer.gpus),
             ("Hosts", hostlist.compress(answer.hosts)),
             ("Revision", answer.revision or None),

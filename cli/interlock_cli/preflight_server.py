@@ -14,6 +14,7 @@ from interlock_topology.names import quoted
 
 _CHECK = "preflight"
 _OUR_HOLD = f"health:{_CHECK}"
+_RUNNING = ("admitted", "preempting")
 _LONGEST_CAUSE = 1_000
 
 _Faults = dict[tuple[str, str], api.Fault]  # by kind and name
@@ -21,14 +22,14 @@ _Faults = dict[tuple[str, str], api.Fault]  # by kind and name
 
 def hosts_of(client: Client, job_id: str) -> list[str]:
     job = client.job(job_id)
-    if job.state != "admitted":
+    if job.state not in _RUNNING:
         raise InputError(f"the job {quoted(job_id)} is {job.state}, and so has no hosts to test")
     return job.hosts
 
 
 def free_hosts(client: Client, hosts: Iterable[str]) -> list[str]:
     """With those that pre-flight has quarantined, so that they can come back."""
-    taken = {host for job in client.jobs(state="admitted") for host in job.hosts}
+    taken = {host for state in _RUNNING for job in client.jobs(state=state) for host in job.hosts}
     for held in client.holds("host"):
         if any(hold.owner != _OUR_HOLD for hold in held.holds):
             taken.add(held.name)

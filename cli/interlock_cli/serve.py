@@ -75,6 +75,14 @@ def _limit_option(
 @click.option("--tls-key", type=_FILE, help="PEM.")
 @log_options
 @queue_options
+@click.option(
+    "--preempt-grace",
+    type=duration,
+    metavar="TIME",
+    default="10m",
+    show_default=True,
+    help="How long a preempted job is counted on to leave.",
+)
 @with_assumptions
 def serve(
     fabric: Path | None,
@@ -99,6 +107,7 @@ def serve(
     tls_key: Path | None,
     patience: float,
     promote_after: float,
+    preempt_grace: float,
     assumptions: Assumptions,
 ) -> None:
     """Run the server.
@@ -126,6 +135,6 @@ def serve(
             admin_token=os.environ.get("INTERLOCK_ADMIN_TOKEN", "").strip() or None,
             tls_cert=tls_cert,
             tls_key=tls_key,
-            rules=QueueRules(patience, promote_after),
+            rules=QueueRules(patience, promote_after, preempt_grace),
         )
         server.serve(settings)

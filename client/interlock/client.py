@@ -76,13 +76,21 @@ class Client:
 
     def wait(self, job_id: str, timeout_s: float | None = None) -> api.Job:
         """Blocks while the job is queued, and keeps its lease alive. On a timeout it still is."""
+        return self._wait_while(("queued",), job_id, timeout_s)
+
+    def wait_for_notice(self, job_id: str, timeout_s: float | None = None) -> api.Job:
+        """Blocks until the job is `preempting` or `released`, and keeps its lease alive."""
+        return self._wait_while(("queued", "admitted"), job_id, timeout_s)
+
+    def _wait_while(self, states: Sequence[str], job_id: str, timeout_s: float | None) -> api.Job:
         deadline = math.inf if timeout_s is None else time.monotonic() + timeout_s
         job = self.job(job_id)
-        while job.state == "queued" and (left := deadline - time.monotonic()) > 0:
+        while job.state in states and (left := deadline - time.monotonic()) > 0:
             if job.lease_s:
                 self._renew_if_allowed(job_id)
                 left = min(left, job.lease_s / _RENEWALS_PER_LEASE)
-            job = self._call(api.Job, "GET", _path("jobs", job_id), wait=min(left, _LONGEST_WAIT_S))
+            query: dict[str, Any] = {"wait": min(left, _LONGEST_WAIT_S), "while": job.state}
+            job = self._call(api.Job, "GET", _path("jobs", job_id), **query)
         return job
 
     def renew(
@@ -108,9 +116,12 @@ class Client:
         priority: int,
         max_gpus: int | None = None,
         ceiling_gbps: float | None = None,
+        borrow_gpus: int | None = None,
     ) -> api.Tenant:
         """Creates the tenant, or replaces all its settings."""
-        body = api.TenantRequest(priority=priority, max_gpus=max_gpus, ceiling_gbps=ceiling_gbps)
+        body = api.TenantRequest(
+            priority=priority, max_gpus=max_gpus, ceiling_gbps=ceiling_gbps, borrow_gpus=borrow_gpus
+        )
         return self._call(api.Tenant, "PUT", _path("tenants", name), body)
 
     def tenant(self, name: str) -> api.Tenant:

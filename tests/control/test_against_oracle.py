@@ -32,8 +32,9 @@ class Campaign:
         self.db = db
         self.document = random_fabric(self.rng)
         self.oracle = Oracle(self.document)
-        self.cluster = Cluster(self.document, patience_s=4, promote_after_s=60)
-        self.cluster.tenant("b", priority=5, max_gpus=32)
+        self.cluster = Cluster(self.document, patience_s=4, promote_after_s=60, grace_s=30)
+        self.cluster.tenant("b", priority=5, max_gpus=32, borrow_gpus=seed % 2 * 32)
+        self.cluster.tenant("a", max_gpus=[None, 500][seed % 2])
         self.requests, self.grants, self.loads, self.rates = {}, {}, {}, {}
         self.held, self.faulty = set(), set()
         self.cluster.do(SetSpares(SparePolicy(seed % 2, replace=True)))
@@ -79,6 +80,8 @@ class Campaign:
             (0.1, {"lease_s": 15}),
             (0.2, {"priority": rng.randint(0, 3)}),
             (0.1, {"queue": False}),
+            (0.5, {"preemptible": True}),
+            (0.5, {"duration_s": rng.uniform(5, 80)}),
         ):
             if rng.random() < chance:
                 request |= fields
@@ -180,6 +183,7 @@ class Campaign:
             self.toggle_fault(host)
             self.check()
         cluster.do(SetSpares(SparePolicy()))
+        cluster.tenant("a")
         cluster.tenant("b", priority=5)
         while running := [job for job in cluster.state.live.values() if job.grant]:
             self.check()
@@ -190,7 +194,8 @@ class Campaign:
 
     def check(self):
         state, oracle = self.cluster.state, self.oracle
-        running = {j.id: j.grant for j in state.records.jobs.values() if j.state == "admitted"}
+        jobs = state.records.jobs.values()
+        running = {job.id: job.grant for job in jobs if job.state in ("admitted", "preempting")}
         gpus = [
             (host, gpu)
             for grant in running.values()
@@ -232,7 +237,25 @@ class Campaign:
                     assert totals[cut] <= oracle.capacity(cut, self.rates) + 1e-5, "overbooked"
         self.grants = running
         for job in state.live.values():
-            assert job.state is JobState.ADMITTED or self.cluster.reason(job.id).message(None)
+            assert job.id in running or self.cluster.reason(job.id).message(None)
+            assert (job.state is JobState.PREEMPTING) == bool(job.notice)
+            if job.notice:
+                self.check_notice(job, state.live[job.notice.for_job])
+
+    def check_notice(self, victim, preemptor):
+        def priority(job):
+            most = self.cluster.state.records.tenants[job.tenant].priority
+            return min(most, self.requests[job.id].get("priority", most))
+
+        self.seen["reclaimed" if victim.notice.reclaim else "preempted"] += 1
+        assert self.requests[victim.id]["preemptible"]
+        lost_a_host = any(one.new_host is None for one in preemptor.replacements)
+        assert preemptor.state == "queued" or lost_a_host
+        if priority(victim) >= priority(preemptor):
+            own = [self.requests[job] for job in self.grants]
+            used = sum(one["gpus"] for one in own if one["tenant"] == victim.tenant)
+            assert used > self.cluster.state.records.tenants[victim.tenant].max_gpus
+            assert preemptor.tenant != victim.tenant
 
     def check_replacement(self, request, before, grant):
         self.seen["replaced"] += 1
@@ -279,6 +302,7 @@ def test_no_gpu_is_held_twice_no_cut_is_overbooked_and_all_ends_free(first_seed,
         seen += Campaign(seed, f"sqlite:///{tmp_path}/{seed}.db").run()
     assert seen.keys() >= {"admitted", "raised", "gpus", "bandwidth", "locality", "quota", "behind"}
     assert seen["replaced"] > 5
+    assert seen["preempted"] > 5
 
 
 @pytest.mark.parametrize("seed", range(100, 103))

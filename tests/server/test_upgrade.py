@@ -62,3 +62,14 @@ def test_a_database_of_schema_0001(db, new_server):
     assert server.post("runs", 16, gbps=40).status_code == 200
     server.release("runs")
     assert server.restart().job("waits")["state"] == "admitted"
+
+
+def test_a_database_of_schema_0004(db, new_server):
+    fill(db, "0004", SCHEMA_0001)
+    server = new_server(db).start()
+    assert "borrow_gpus" not in server.http.get("/v1/tenants/a").json()
+    assert server.post("runs", 16, gbps=40).status_code == 200
+    assert server.post("low", 8, priority=0, preemptible=True).json()["state"] == "admitted"
+    server.post("high", 16, gbps=1)
+    server.restart()
+    assert [server.job(job)["state"] for job in ("runs", "low")] == ["admitted", "preempting"]

@@ -95,11 +95,21 @@ class Replacement(Answer):
     """Why it waits."""
 
 
+class Preemption(Answer):
+    """A job has been told to make way. Its scheduler should stop it, and then release it."""
+
+    code: str
+    """`priority`, or `reclaim` when a lender needs its quota back."""
+    since: float
+    for_job: str | None
+    """If the reader may see it."""
+
+
 class Job(Answer):
     id: str
     tenant: str
     state: str
-    """`queued`, `admitted`, `released`, or `deferred` for one that was not kept."""
+    """`queued`, `admitted`, `preempting`, `released`, or `deferred` for one that was not kept."""
     gpus: int
     priority: int
     hosts: list[str]
@@ -131,6 +141,11 @@ class Job(Answer):
     """How often its hosts have changed since it was admitted. Absent until they do."""
     replacements: list[Replacement] = _unless_empty([])
     """Those that its scheduler has not yet acknowledged, and those that wait for a host."""
+    preemptible: bool = _unless_empty(False)
+    borrowing: bool = _unless_empty(False)
+    """It runs past its tenant's `max_gpus`, so a lender may preempt it whatever its priority."""
+    preemption: Preemption | None = _unless_empty(None)
+    """While it is `preempting`, and once it has been released from that state."""
 
 
 class JobPage(Answer):
@@ -144,6 +159,7 @@ class Tenant(Answer):
     max_gpus: int | None
     ceiling_gbps: float | None
     gpus_in_use: int
+    borrow_gpus: int | None = _unless_empty(None)
 
 
 class TenantList(Answer):

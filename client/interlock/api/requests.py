@@ -119,7 +119,7 @@ class JobRequest(Request):
     lease_s: Seconds | None = None
     """The job is released unless it is renewed within this time."""
     preemptible: StrictBool = False
-    """Not supported yet."""
+    """It may be told to make way, and may borrow quota."""
     slice: StrictBool = False
     """Not supported yet."""
 
@@ -138,9 +138,8 @@ class JobRequest(Request):
                 raise wrong(field, "it needs hosts")
         if self.adopt and self.reorder:
             raise wrong("reorder", "a job that is adopted already runs in its order")
-        for field in ("preemptible", "slice"):
-            if getattr(self, field):
-                raise wrong(field, "this release does not support it")
+        if self.slice:
+            raise wrong("slice", "this release does not support it")
         if (each := self.gpus_per_host) and self.gpus > each and self.gpus % each:
             raise wrong("gpus", f"{self.gpus} is not a multiple of gpus_per_host, {each}")
         if self.parallelism:
@@ -172,6 +171,14 @@ class TenantRequest(Request):
     """Jobs past it wait."""
     ceiling_gbps: Rate | None = None
     """Per GPU. It limits loans, and never a guarantee."""
+    borrow_gpus: Annotated[int, Field(strict=True, ge=0, le=2**31 - 1)] | None = None
+    """How far past `max_gpus` its preemptible jobs may go, on quota that others leave unused."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.borrow_gpus and self.max_gpus is None:
+            raise wrong("borrow_gpus", "it needs max_gpus")
+        return self
 
 
 class HoldRequest(Request):

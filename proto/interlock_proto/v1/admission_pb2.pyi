@@ -91,6 +91,7 @@ class JobRequest(_message.Message):
     duration_s: _builtins.float
     lease_s: _builtins.float
     preemptible: _builtins.bool
+    """It may be told to make way, and may borrow quota."""
     slice: _builtins.bool
     @_builtins.property
     def parallelism(self) -> _containers.RepeatedCompositeFieldContainer[Global___Dimension]:
@@ -259,10 +260,13 @@ class Job(_message.Message):
     IDLE_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     REPLACEMENTS_FIELD_NUMBER: _builtins.int
+    PREEMPTIBLE_FIELD_NUMBER: _builtins.int
+    BORROWING_FIELD_NUMBER: _builtins.int
+    PREEMPTION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     tenant: _builtins.str
     state: _builtins.str
-    """"queued", "admitted", "released" or "deferred". Later releases may add states."""
+    """"queued", "admitted", "preempting", "released" or "deferred". Later releases may add states."""
     gpus: _builtins.int
     priority: _builtins.int
     gbps: _builtins.float
@@ -283,6 +287,9 @@ class Job(_message.Message):
     """Its NICs are quiet, so others may borrow its bandwidth."""
     revision: _builtins.int
     """How often its hosts have changed since it was admitted."""
+    preemptible: _builtins.bool
+    borrowing: _builtins.bool
+    """It runs past its tenant's max_gpus, so a lender may preempt it whatever its priority."""
     @_builtins.property
     def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """In rank order."""
@@ -306,6 +313,10 @@ class Job(_message.Message):
     @_builtins.property
     def replacements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Replacement]:
         """Those that its scheduler has not yet acknowledged, and those that wait for a host."""
+
+    @_builtins.property
+    def preemption(self) -> Global___Preemption:
+        """While it is "preempting", and once it has been released from that state."""
 
     def __init__(
         self,
@@ -335,10 +346,13 @@ class Job(_message.Message):
         idle: _builtins.bool = ...,
         revision: _builtins.int = ...,
         replacements: _abc.Iterable[Global___Replacement] | None = ...,
+        preemptible: _builtins.bool = ...,
+        borrowing: _builtins.bool = ...,
+        preemption: Global___Preemption | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_admitted_at", b"_admitted_at", "_ceiling_gbps", b"_ceiling_gbps", "_duration_s", b"_duration_s", "_gbps", b"_gbps", "_lease_expires_at", b"_lease_expires_at", "_lease_s", b"_lease_s", "_release_cause", b"_release_cause", "_released_at", b"_released_at", "_wanted_gbps", b"_wanted_gbps", "admitted_at", b"admitted_at", "ceiling_gbps", b"ceiling_gbps", "duration_s", b"duration_s", "gbps", b"gbps", "lane", b"lane", "lease_expires_at", b"lease_expires_at", "lease_s", b"lease_s", "reason", b"reason", "release_cause", b"release_cause", "released_at", b"released_at", "slice", b"slice", "throttle", b"throttle", "wanted_gbps", b"wanted_gbps"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_admitted_at", b"_admitted_at", "_ceiling_gbps", b"_ceiling_gbps", "_duration_s", b"_duration_s", "_gbps", b"_gbps", "_lease_expires_at", b"_lease_expires_at", "_lease_s", b"_lease_s", "_release_cause", b"_release_cause", "_released_at", b"_released_at", "_wanted_gbps", b"_wanted_gbps", "admitted_at", b"admitted_at", "ceiling_gbps", b"ceiling_gbps", "duration_s", b"duration_s", "gbps", b"gbps", "lane", b"lane", "lease_expires_at", b"lease_expires_at", "lease_s", b"lease_s", "preemption", b"preemption", "reason", b"reason", "release_cause", b"release_cause", "released_at", b"released_at", "slice", b"slice", "throttle", b"throttle", "wanted_gbps", b"wanted_gbps"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_admitted_at", b"_admitted_at", "_ceiling_gbps", b"_ceiling_gbps", "_duration_s", b"_duration_s", "_gbps", b"_gbps", "_lease_expires_at", b"_lease_expires_at", "_lease_s", b"_lease_s", "_release_cause", b"_release_cause", "_released_at", b"_released_at", "_wanted_gbps", b"_wanted_gbps", "admitted_at", b"admitted_at", "ceiling_gbps", b"ceiling_gbps", "duration_s", b"duration_s", "enforcement", b"enforcement", "gbps", b"gbps", "gpu_indices", b"gpu_indices", "gpus", b"gpus", "hosts", b"hosts", "id", b"id", "idle", b"idle", "lane", b"lane", "lease_expires_at", b"lease_expires_at", "lease_s", b"lease_s", "priority", b"priority", "reason", b"reason", "release_cause", b"release_cause", "released_at", b"released_at", "replacements", b"replacements", "revision", b"revision", "slice", b"slice", "state", b"state", "submitted_at", b"submitted_at", "tenant", b"tenant", "throttle", b"throttle", "wanted_gbps", b"wanted_gbps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_admitted_at", b"_admitted_at", "_ceiling_gbps", b"_ceiling_gbps", "_duration_s", b"_duration_s", "_gbps", b"_gbps", "_lease_expires_at", b"_lease_expires_at", "_lease_s", b"_lease_s", "_release_cause", b"_release_cause", "_released_at", b"_released_at", "_wanted_gbps", b"_wanted_gbps", "admitted_at", b"admitted_at", "borrowing", b"borrowing", "ceiling_gbps", b"ceiling_gbps", "duration_s", b"duration_s", "enforcement", b"enforcement", "gbps", b"gbps", "gpu_indices", b"gpu_indices", "gpus", b"gpus", "hosts", b"hosts", "id", b"id", "idle", b"idle", "lane", b"lane", "lease_expires_at", b"lease_expires_at", "lease_s", b"lease_s", "preemptible", b"preemptible", "preemption", b"preemption", "priority", b"priority", "reason", b"reason", "release_cause", b"release_cause", "released_at", b"released_at", "replacements", b"replacements", "revision", b"revision", "slice", b"slice", "state", b"state", "submitted_at", b"submitted_at", "tenant", b"tenant", "throttle", b"throttle", "wanted_gbps", b"wanted_gbps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__admitted_at: _TypeAlias = _typing.Literal["admitted_at"]  # noqa: Y015
     _WhichOneofArgType__admitted_at: _TypeAlias = _typing.Literal["_admitted_at", b"_admitted_at"]  # noqa: Y015
@@ -378,6 +392,37 @@ class Job(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__wanted_gbps) -> _WhichOneofReturnType__wanted_gbps | None: ...
 
 Global___Job: _TypeAlias = Job  # noqa: Y015
+
+@_typing.final
+class Preemption(_message.Message):
+    """A job has been told to make way. Its scheduler should stop it, and then release it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CODE_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    FOR_JOB_FIELD_NUMBER: _builtins.int
+    code: _builtins.str
+    """"priority", or "reclaim" when a lender needs its quota back."""
+    since: _builtins.float
+    for_job: _builtins.str
+    """If the reader may see it."""
+    def __init__(
+        self,
+        *,
+        code: _builtins.str = ...,
+        since: _builtins.float = ...,
+        for_job: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_for_job", b"_for_job", "for_job", b"for_job"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_for_job", b"_for_job", "code", b"code", "for_job", b"for_job", "since", b"since"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__for_job: _TypeAlias = _typing.Literal["for_job"]  # noqa: Y015
+    _WhichOneofArgType__for_job: _TypeAlias = _typing.Literal["_for_job", b"_for_job"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__for_job) -> _WhichOneofReturnType__for_job | None: ...
+
+Global___Preemption: _TypeAlias = Preemption  # noqa: Y015
 
 @_typing.final
 class Replacement(_message.Message):
@@ -681,11 +726,13 @@ class Tenant(_message.Message):
     MAX_GPUS_FIELD_NUMBER: _builtins.int
     CEILING_GBPS_FIELD_NUMBER: _builtins.int
     GPUS_IN_USE_FIELD_NUMBER: _builtins.int
+    BORROW_GPUS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     priority: _builtins.int
     max_gpus: _builtins.int
     ceiling_gbps: _builtins.float
     gpus_in_use: _builtins.int
+    borrow_gpus: _builtins.int
     def __init__(
         self,
         *,
@@ -694,15 +741,20 @@ class Tenant(_message.Message):
         max_gpus: _builtins.int | None = ...,
         ceiling_gbps: _builtins.float | None = ...,
         gpus_in_use: _builtins.int = ...,
+        borrow_gpus: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_ceiling_gbps", b"_ceiling_gbps", "_max_gpus", b"_max_gpus", "ceiling_gbps", b"ceiling_gbps", "max_gpus", b"max_gpus"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_borrow_gpus", b"_borrow_gpus", "_ceiling_gbps", b"_ceiling_gbps", "_max_gpus", b"_max_gpus", "borrow_gpus", b"borrow_gpus", "ceiling_gbps", b"ceiling_gbps", "max_gpus", b"max_gpus"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ceiling_gbps", b"_ceiling_gbps", "_max_gpus", b"_max_gpus", "ceiling_gbps", b"ceiling_gbps", "gpus_in_use", b"gpus_in_use", "max_gpus", b"max_gpus", "name", b"name", "priority", b"priority"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_borrow_gpus", b"_borrow_gpus", "_ceiling_gbps", b"_ceiling_gbps", "_max_gpus", b"_max_gpus", "borrow_gpus", b"borrow_gpus", "ceiling_gbps", b"ceiling_gbps", "gpus_in_use", b"gpus_in_use", "max_gpus", b"max_gpus", "name", b"name", "priority", b"priority"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__borrow_gpus: _TypeAlias = _typing.Literal["borrow_gpus"]  # noqa: Y015
+    _WhichOneofArgType__borrow_gpus: _TypeAlias = _typing.Literal["_borrow_gpus", b"_borrow_gpus"]  # noqa: Y015
     _WhichOneofReturnType__ceiling_gbps: _TypeAlias = _typing.Literal["ceiling_gbps"]  # noqa: Y015
     _WhichOneofArgType__ceiling_gbps: _TypeAlias = _typing.Literal["_ceiling_gbps", b"_ceiling_gbps"]  # noqa: Y015
     _WhichOneofReturnType__max_gpus: _TypeAlias = _typing.Literal["max_gpus"]  # noqa: Y015
     _WhichOneofArgType__max_gpus: _TypeAlias = _typing.Literal["_max_gpus", b"_max_gpus"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__borrow_gpus) -> _WhichOneofReturnType__borrow_gpus | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__ceiling_gbps) -> _WhichOneofReturnType__ceiling_gbps | None: ...
     @_typing.overload
@@ -1326,11 +1378,14 @@ class SetTenantRequest(_message.Message):
     PRIORITY_FIELD_NUMBER: _builtins.int
     MAX_GPUS_FIELD_NUMBER: _builtins.int
     CEILING_GBPS_FIELD_NUMBER: _builtins.int
+    BORROW_GPUS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     priority: _builtins.int
     """Required: 0 to 7, and higher wins."""
     max_gpus: _builtins.int
     ceiling_gbps: _builtins.float
+    borrow_gpus: _builtins.int
+    """How far past max_gpus its preemptible jobs may go, on quota that others leave unused."""
     def __init__(
         self,
         *,
@@ -1338,17 +1393,22 @@ class SetTenantRequest(_message.Message):
         priority: _builtins.int | None = ...,
         max_gpus: _builtins.int | None = ...,
         ceiling_gbps: _builtins.float | None = ...,
+        borrow_gpus: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_ceiling_gbps", b"_ceiling_gbps", "_max_gpus", b"_max_gpus", "_priority", b"_priority", "ceiling_gbps", b"ceiling_gbps", "max_gpus", b"max_gpus", "priority", b"priority"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_borrow_gpus", b"_borrow_gpus", "_ceiling_gbps", b"_ceiling_gbps", "_max_gpus", b"_max_gpus", "_priority", b"_priority", "borrow_gpus", b"borrow_gpus", "ceiling_gbps", b"ceiling_gbps", "max_gpus", b"max_gpus", "priority", b"priority"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ceiling_gbps", b"_ceiling_gbps", "_max_gpus", b"_max_gpus", "_priority", b"_priority", "ceiling_gbps", b"ceiling_gbps", "max_gpus", b"max_gpus", "name", b"name", "priority", b"priority"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_borrow_gpus", b"_borrow_gpus", "_ceiling_gbps", b"_ceiling_gbps", "_max_gpus", b"_max_gpus", "_priority", b"_priority", "borrow_gpus", b"borrow_gpus", "ceiling_gbps", b"ceiling_gbps", "max_gpus", b"max_gpus", "name", b"name", "priority", b"priority"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__borrow_gpus: _TypeAlias = _typing.Literal["borrow_gpus"]  # noqa: Y015
+    _WhichOneofArgType__borrow_gpus: _TypeAlias = _typing.Literal["_borrow_gpus", b"_borrow_gpus"]  # noqa: Y015
     _WhichOneofReturnType__ceiling_gbps: _TypeAlias = _typing.Literal["ceiling_gbps"]  # noqa: Y015
     _WhichOneofArgType__ceiling_gbps: _TypeAlias = _typing.Literal["_ceiling_gbps", b"_ceiling_gbps"]  # noqa: Y015
     _WhichOneofReturnType__max_gpus: _TypeAlias = _typing.Literal["max_gpus"]  # noqa: Y015
     _WhichOneofArgType__max_gpus: _TypeAlias = _typing.Literal["_max_gpus", b"_max_gpus"]  # noqa: Y015
     _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
     _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__borrow_gpus) -> _WhichOneofReturnType__borrow_gpus | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__ceiling_gbps) -> _WhichOneofReturnType__ceiling_gbps | None: ...
     @_typing.overload

@@ -27,6 +27,16 @@ Steps = Generator[None, None, _Result]
 _BISECTIONS = 2
 
 
+def finish(steps: Steps[_Result]) -> _Result:
+    """With no pauses."""
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        result: _Result = end.value
+        return result
+
+
 @dataclass(frozen=True, eq=False)
 class Earmark:
     aside: SetAside

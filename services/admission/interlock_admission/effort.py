@@ -35,6 +35,10 @@ class Effort:
     def searched(self, hosts: int) -> None:
         self._spent += _PER_SEARCH + hosts
 
+    def weighed(self, hosts: int, candidates: int) -> None:
+        """For preemption, which takes several searches."""
+        self._spent += 3 * (_PER_SEARCH + hosts) + candidates // 4
+
     def skip_to(self, turn: Turn) -> Turn | None:
         """The next turn that may be tried, unless this one may."""
         if self._stopped_at != _FRONT:

@@ -1,8 +1,9 @@
 """The waiting jobs, sorted so that one answer can speak for many."""
 
+import math
 from bisect import bisect_left, insort
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ class Line(NamedTuple):
     tenant: str
     priority: int | None
     demand: Demand
+    preemptible: bool = False
 
     @property
     def shape(self) -> "Line":
@@ -63,18 +65,26 @@ class Group:
         if not self.lines[waiter.line]:
             del self.lines[waiter.line]
 
+    def next_within(self, place: int, seconds: float) -> int:
+        """The place of the next that would end in that time."""
+        later = range(place + 1, len(self.waiters)) if seconds > 0 else ()
+        short = (at for at in later if (self.waiters[at].duration_s or math.inf) <= seconds)
+        return next(short, len(self.waiters))
+
 
 @dataclass
 class Reasons:
     """Why each job waits: the latest that was said of it or of its shape."""
 
     review: int = 0
+    preemptors: frozenset[str] = frozenset()
     _of_job: dict[str, tuple[int, Reason]] = field(default_factory=dict)
     _of_shape: dict[Line, tuple[int, Reason]] = field(default_factory=dict)
 
     def of(self, waiter: Waiter) -> Reason:
         said = self._of_job.get(waiter.job), self._of_shape.get(waiter.line.shape)
-        return max(filter(None, said), key=itemgetter(0), default=(0, _UNTRIED))[1]
+        reason = max(filter(None, said), key=itemgetter(0), default=(0, _UNTRIED))[1]
+        return replace(reason, preempts=True) if waiter.job in self.preemptors else reason
 
     def tell_job(self, waiter: Waiter, reason: Reason) -> None:
         self._of_job[waiter.job] = self.review, reason
@@ -89,4 +99,4 @@ class Reasons:
             self._of_shape.pop(group.shape, None)
 
     def copy(self) -> "Reasons":
-        return Reasons(self.review, self._of_job.copy(), self._of_shape.copy())
+        return Reasons(self.review, self.preemptors, self._of_job.copy(), self._of_shape.copy())

@@ -64,12 +64,19 @@ class Outlook:
             host_health=np.ones(len(topology.hosts)),
         )
         self._footprints: WeakKeyDictionary[Claim, Footprint] = WeakKeyDictionary()
+        self._lingering: list[Claim] = []
         self._rooms: dict[Hashable, Room] = {}
         self._version = self._prepared = -1
 
     def hosts_changed(self) -> None:
         """After a change to `held` or `spare`."""
         self._rooms.clear()
+
+    def set_lingering(self, claims: list[Claim]) -> None:
+        """Of jobs that were told to leave and have not. Nothing is kept idle to wait for them."""
+        if claims != self._lingering:
+            self._lingering = claims
+            self._rooms.clear()
 
     def now(self, access: Access, aside: tuple[SetAside, ...] = ()) -> Room:
         """One for as long as no GPU changes hands, so a review counts free hosts only once."""
@@ -84,8 +91,8 @@ class Outlook:
         return self._remembered((access, aside), make)
 
     def idle(self, access: Access) -> Room:
-        """With no jobs, but with today's holds, spares, faults and reservations."""
-        return self._remembered(access, lambda: self.with_only((), access))
+        """With no jobs but those that linger, and today's holds, faults and reservations."""
+        return self._remembered(access, lambda: self.with_only(self._lingering, access))
 
     def with_only(self, staying: Collection[Claim], access: Access) -> Room:
         """Once every other job has left."""

@@ -11,7 +11,7 @@ from interlock_admission.demand import Demand, Unsatisfiable
 from interlock_admission.gpus import offer_on
 from interlock_admission.ledger import Claim, Ledger
 from interlock_admission.load import GpuIndices, job_load
-from interlock_admission.outlook import Access, Outlook
+from interlock_admission.outlook import Access, Outlook, SetAside
 from interlock_admission.peaks import minds_peaks, with_peaks
 from interlock_admission.placement import Placer, place_pinned
 from interlock_admission.pools import Pools
@@ -53,11 +53,13 @@ class Planner:
             self.outlook.held[host] = held
             self.outlook.hosts_changed()
 
-    def restock(self, per_zone: int) -> set[str]:
+    def restock(self, per_zone: int, aside: Iterable[SetAside]) -> set[str]:
         """Keeps that many sound, free hosts of each type in each zone. Returns their names."""
         topology, types, outlook = self.topology, self.pools.type_of_host, self.outlook
         idle = (self.ledger.free_gpus == topology.gpus) & ~outlook.held
         idle &= self.capacity.host_health == 1
+        for one in aside:
+            idle[one.offer.hosts] = False
         outlook.spare = spares.choose_spares(topology, types, idle, outlook.spare, per_zone)
         outlook.hosts_changed()
         return {topology.hosts[host].name for host in np.flatnonzero(outlook.spare).tolist()}
@@ -65,9 +67,7 @@ class Planner:
     def takes_a_spare(self, offer: Offer) -> bool:
         return bool(self.outlook.spare[offer.hosts].any())
 
-    def replace_host(
-        self, demand: Demand, closed: Closed, claim: Claim, position: int
-    ) -> Offer | str:
+    def replace_host(self, demand: Demand, room: Room, claim: Claim, position: int) -> Offer | str:
         """The claim with a spare in that position, or else any free host; or why there is none."""
         present = claim.hosts[claim.hosts != ABSENT]
         try:
@@ -77,7 +77,6 @@ class Planner:
         choices = [alike & self.outlook.spare, alike & ~self.outlook.spare]
         if len(claim.gpu_indices[position]) < self.topology.gpus[alike].max(initial=0):
             choices.reverse()  # a few GPUs are not worth a whole spare
-        room = self.outlook.now(Access(closed, spares=True))
         bound = f" within its {demand.within.lower()}" if demand.within else ""
         return (
             spares.stand_in(demand, claim, position, room, choices, widest)

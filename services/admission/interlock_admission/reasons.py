@@ -93,6 +93,7 @@ class Reason:
     """When the job is expected to start."""
     kept_from: float | None = None
     """When the job that it waits behind is."""
+    preempts: bool = False
 
     def ahead_for(self, reader: str | None) -> str | None:
         return self.ahead.job if self.ahead and reader in (None, self.ahead.tenant) else None
@@ -101,6 +102,8 @@ class Reason:
         text = self.shortfall.describe(reader) if self.shortfall else self.summary
         if job := self.ahead_for(reader):
             text += f" ({job})"
+        if self.preempts:
+            text += ". It starts once the jobs that are being preempted have left"
         if self.starts_at is not None:
             text += f". It is expected to start by {_clock(self.starts_at)}"
         if self.kept_from is not None:

@@ -1,7 +1,7 @@
 """What placement may use, and what a choice of hosts comes to there."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 

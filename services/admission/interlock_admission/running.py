@@ -5,6 +5,45 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
+class Notice:
+    """A job has been asked to make way. Its scheduler stops it; Interlock does not."""
+
+    for_job: str
+    since: float
+    reclaim: bool = False
+    """It runs on borrowed quota. Otherwise the other job's priority is higher."""
+
+
+@dataclass(frozen=True, slots=True)
 class Runner:
+    job: str
+    tenant: str
+    gpus: int
+    priority: int | None
+    since: float
     ends_at: float = math.inf
     """As it declared. Nothing ends a job that overruns."""
+    preemptible: bool = False
+    notice: Notice | None = None
+
+
+class Runners:
+    def __init__(self) -> None:
+        self.by_job: dict[str, Runner] = {}
+        self.preemptible: dict[str, Runner] = {}
+        self.notices: dict[str, Notice] = {}
+        self.version = 0
+        """Another after each change to a preemptible job."""
+
+    def add(self, runner: Runner) -> None:
+        self.by_job[runner.job] = runner
+        if runner.preemptible:
+            self.preemptible[runner.job] = runner
+            self.version += 1
+        if runner.notice:
+            self.notices[runner.job] = runner.notice
+
+    def discard(self, job: str) -> None:
+        self.by_job.pop(job, None)
+        self.notices.pop(job, None)
+        self.version += self.preemptible.pop(job, None) is not None

@@ -11,18 +11,20 @@ from interlock_admission.ledger import Claim
 from interlock_admission.lines import Waiter
 from interlock_admission.outlook import Access
 from interlock_admission.planner import Planner
-from interlock_admission.reasons import Ahead, Code, Reason
+from interlock_admission.reasons import Code, Reason
 from interlock_admission.room import Offer
 
 _MOST_MISSES = 512  # each holds an offer, which may be large
-_KEPT = "the hosts or links that it could use are kept for a job that has waited longer"
 
 
 @dataclass(eq=False)
 class Kept:
-    waiter: Waiter
+    """For a job that goes first."""
+
+    demand: Demand
     access: Access
     earmark: Earmark
+    told_to_others: Reason
 
     def binds(self, waiter: Waiter, now: float) -> bool:
         """A job that will have ended in time delays nobody."""
@@ -30,7 +32,7 @@ class Kept:
         return deadline is None or now + (waiter.duration_s or math.inf) > deadline
 
     def reason(self, now: float) -> Reason:
-        return replace(behind(self.waiter, _KEPT), kept_from=self.earmark.deadline(now))
+        return replace(self.told_to_others, kept_from=self.earmark.deadline(now))
 
 
 class Trials:
@@ -125,11 +127,6 @@ class Trials:
             return False
         kept = ahead[0]
         claim = Claim("", "", offer.hosts, offer.gpu_indices, offer.load, offer.wanted_gbps)
-        wants = kept.waiter.line.demand
-        moved = self._earmarks.make_way(wants, kept.access, kept.earmark, claim, now)
+        moved = self._earmarks.make_way(kept.demand, kept.access, kept.earmark, claim, now)
         self._way_made = (offer, kept, moved) if moved else None
         return moved is not None
-
-
-def behind(waiter: Waiter, summary: str) -> Reason:
-    return Reason(Code.BEHIND, summary, ahead=Ahead(waiter.job, waiter.line.tenant))

@@ -18,6 +18,8 @@ class Kind(StrEnum):
     JOB_UPDATED = "job.updated"
     JOB_RAISED = "job.raised"
     JOB_HOSTS_REMOVED = "job.hosts_removed"
+    JOB_PREEMPTING = "job.preempting"
+    JOB_REPRIEVED = "job.reprieved"
     JOB_RELEASED = "job.released"
     JOB_BROKEN = "job.broken"
     JOB_HOST_FAILED = "job.host_failed"

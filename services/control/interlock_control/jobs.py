@@ -64,6 +64,8 @@ def submit(edit: Edit, command: Submit) -> Decision:
     job = edit.write_job(renewed(job, edit.now))
     state.queue.add(job.waiter)
     state.queue.reasons.tell_job(job.waiter, verdict)
+    if state.queue.might_preempt(job.waiter, edit.now):
+        state.review_soon(edit.now)
     edit.log_job(Kind.JOB_QUEUED, job, verdict.message(job.tenant), code=verdict.code)
     return Decision(job, verdict, created=True)
 

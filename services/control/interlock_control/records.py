@@ -1,5 +1,6 @@
 """What is stored. Everything else, the ledger included, is derived from it."""
 
+import math
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -9,6 +10,7 @@ from interlock_admission.demand import Demand
 from interlock_admission.lanes import DEFAULT_LANE, Lane, LaneTable
 from interlock_admission.lines import Line, Waiter
 from interlock_admission.load import GpuIndices
+from interlock_admission.running import Notice, Runner
 from interlock_admission.spares import SparePolicy
 from interlock_admission.standing import Reservation
 from interlock_admission.tenants import Tenant
@@ -25,6 +27,7 @@ from interlock_topology.topology import Topology
 class JobState(StrEnum):
     QUEUED = "queued"
     ADMITTED = "admitted"
+    PREEMPTING = "preempting"  # it still runs, and keeps all that it has
     RELEASED = "released"
     DEFERRED = "deferred"  # only ever an answer: such a job is not kept
 
@@ -39,6 +42,7 @@ class Request:
     adopt: bool = False
     duration_s: float | None = None
     lease_s: float | None = None
+    preemptible: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +88,8 @@ class Job:
     revision: int = 0
     """How often its hosts have changed."""
     replacements: tuple[Replacement, ...] = ()
+    notice: Notice | None = None
+    """It stays on a released job, so that its scheduler can tell why."""
 
     @property
     def id(self) -> str:
@@ -97,12 +103,24 @@ class Job:
     def hosts(self) -> tuple[str, ...]:
         return self.grant.hosts if self.grant else ()
 
+    @property
+    def is_running(self) -> bool:
+        return self.state in (JobState.ADMITTED, JobState.PREEMPTING)
+
+    @property
+    def runner(self) -> Runner:
+        request, since = self.request, self.admitted_at or 0.0
+        # Nothing is timed by a job that has been told to leave, since it has its own grace.
+        ends_at = math.inf if self.notice else since + (request.duration_s or math.inf)
+        terms = request.demand.gpus, request.priority, since, ends_at, request.preemptible
+        return Runner(self.id, self.tenant, *terms, self.notice)
+
     @cached_property
     def waiter(self) -> Waiter:
         demand = self.request.demand
         if self.candidates is not None:
             demand = replace(demand, candidates=self.candidates)
-        line = Line(self.tenant, self.request.priority, demand)
+        line = Line(self.tenant, self.request.priority, demand, self.request.preemptible)
         return Waiter(self.id, line, self.sequence, self.submitted_at, self.request.duration_s)
 
     def was_released_before(self, time: float) -> bool:

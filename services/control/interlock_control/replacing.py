@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 
 from interlock_admission.ledger import Claim
+from interlock_admission.outlook import Access
 from interlock_admission.room import Offer
-from interlock_control import holds
+from interlock_control import holds, preempting
 from interlock_control.commands import Refusal, SetSpares, Why
 from interlock_control.events import SYSTEM, Kind
-from interlock_control.records import Changes, Job, JobState, Replacement
+from interlock_control.records import Changes, Job, Replacement
 from interlock_control.state import Edit, State
 from interlock_topology.health.checks import Check
 from interlock_topology.health.rules import Action
@@ -42,7 +43,7 @@ def hosts_failed(edit: Edit, checks: Mapping[str, Check]) -> None:
 
 
 def ask(edit: Edit, job: Job, host: str, cause: str) -> None:
-    if job.state is not JobState.ADMITTED or job.grant is None:
+    if not job.is_running or job.grant is None:
         raise Refusal(Why.WRONG_STATE, f"job {job.id} is {job.state}, and not running")
     if host not in job.grant.hosts:
         if all(one.host != host for one in job.replacements):
@@ -69,12 +70,13 @@ def find_hosts(state: State, now: float) -> Iterator[Changes]:
             edit = Edit(state, SYSTEM, now)
             refusal = _find_host(edit, state.live[job.id], waiting, refusal)
             yield edit.changes
+        yield from preempting.evict_for_hosts(state, job.id, now)
 
 
 def keep_spares(state: State, now: float) -> Changes:
     edit, kept = Edit(state, SYSTEM, now), state.records.spares
     if (per_zone := state.records.site.spares.per_zone) or kept:
-        chosen = state.planner.restock(per_zone)
+        chosen = state.planner.restock(per_zone, state.queue.evictions.aside())
         for host in sorted(chosen ^ kept.keys()):
             edit.write(Changes(spares={host: now if host in chosen else None}))
             kind, cause = (
@@ -104,7 +106,8 @@ def _find_host(edit: Edit, job: Job, waiting: Replacement, refusal: str | None) 
         return refusal
     closed = planner.standing.closed_to(job.tenant, edit.now, job.time_left_s(edit.now))
     demand, claim = job.waiter.line.demand, planner.ledger.claims[job.id]
-    verdict = refusal or planner.replace_host(demand, closed, claim, waiting.position)
+    room = planner.outlook.now(Access(closed, spares=True), state.queue.evictions.aside(job.id))
+    verdict = refusal or planner.replace_host(demand, room, claim, waiting.position)
     if isinstance(verdict, Offer):
         _move(edit, job, waiting, verdict)
         return None

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from interlock_admission.lanes import Lane
 from interlock_admission.ledger import TOLERANCE, Claim
+from interlock_admission.outlook import Access
+from interlock_admission.queue import Step
 from interlock_admission.room import Offer
-from interlock_control import replacing
+from interlock_control import preempting, replacing
 from interlock_control.events import SYSTEM, Kind
 from interlock_control.records import Changes, Grant, Job, JobState
 from interlock_control.state import Edit, State
@@ -20,31 +23,44 @@ _LEAST_RAISE = 1.001
 
 
 def settle(state: State, now: float) -> Iterator[Changes]:
-    """Replaces failed hosts, restocks the spares, raises lowered guarantees, and then admits.
+    """Starts preemptors, replaces failed hosts, restocks spares, raises guarantees, and admits.
 
     It yields after each decision, so that a server can let other work run. No command may be
     applied until it is done.
     """
-    if not state.needs_review(now):
-        return
+    if state.needs_review(now):
+        yield from _review(state, now)
+        while state.review_at == -math.inf:  # a job has taken a spare, or left what was kept for it
+            yield from _review(state, now)
+
+
+def _review(state: State, now: float) -> Iterator[Changes]:
+    queue, freed = state.queue, state.review_at == -math.inf
+    need_of = partial(preempting.need_of_hosts, state, now=now)
+    yield from _record(state, queue.follow_evictions(need_of, now, freed), now)
     yield from replacing.find_hosts(state, now)
     yield replacing.keep_spares(state, now)
-    freed = state.review_at == -math.inf
+    freed |= state.review_at == -math.inf
     state.review_at = math.inf  # what those have asked for is the rest of this review
     for job in state.by_priority(state.below_guarantee):
         edit = Edit(state, SYSTEM, now)
         _raise_guarantee(edit, job)
         yield edit.changes
+    yield from _record(state, queue.review(now, freed), now)
+
+
+def _record(state: State, steps: Iterator[Step], now: float) -> Iterator[Changes]:
     nothing = Changes()
-    for start in state.queue.review(now, freed):
-        if start is None:
+    for step in steps:
+        if not step:
             yield nothing
+            continue
+        edit = Edit(state, SYSTEM, now)
+        if isinstance(step, dict):
+            preempting.give(edit, step)
         else:
-            edit = Edit(state, SYSTEM, now)
-            admit(edit, state.live[start[0].job], start[1], "its turn came")
-            yield edit.changes
-    if state.review_at == -math.inf:  # a job has named a spare
-        yield replacing.keep_spares(state, now)
+            admit(edit, state.live[step[0].job], step[1], "its turn came")
+        yield edit.changes
 
 
 def with_offer(state: State, job: Job, offer: Offer, now: float) -> Job:
@@ -83,6 +99,7 @@ def admit(edit: Edit, job: Job, offer: Offer, cause: str) -> Job:
         cause += ", below its guarantee until a fault is repaired"
     kind = Kind.JOB_ADOPTED if adopted else Kind.JOB_ADMITTED
     edit.log_job(kind, job, cause, hosts=job.grant.hosts, gbps=job.grant.gbps)
+    preempting.finish(edit, job.id)
     return edit.write_job(job)
 
 
@@ -92,7 +109,8 @@ def _raise_guarantee(edit: Edit, job: Job) -> None:
     claim = planner.ledger.claims[job.id]
     closed = planner.standing.closed_to(job.tenant, edit.now, job.time_left_s(edit.now))
     cuts = claim.load.cuts
-    headroom = planner.capacity.cut_gbps[cuts] - planner.standing.booked(closed)[cuts]
+    room = planner.outlook.now(Access(closed), edit.state.queue.evictions.aside())
+    headroom = room.capacity_gbps[cuts] - room.booked_gbps[cuts]
     gbps = grant.gbps + claim.load.rate_within(headroom)
     if gbps * (1 + TOLERANCE) >= grant.wanted_gbps and gbps > grant.gbps:
         gbps = grant.wanted_gbps

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from interlock_admission.placement import Placer, place
 from interlock_admission.planner import Planner
 from interlock_admission.queue import Queue, QueueRules
-from interlock_admission.running import Runner
+from interlock_admission.running import Runners
 from interlock_control import link_rates
 from interlock_control.events import Event, Kind
 from interlock_control.records import Changes, Job, JobState, Records
@@ -23,7 +23,7 @@ class State:
         self._place = place
         self.next_sequence = 1 + max((job.sequence for job in records.jobs.values()), default=0)
         self.live: dict[str, Job] = {}
-        self.running: dict[str, Runner] = {}
+        self.runners = Runners()
         self.below_guarantee: set[str] = set()
         self.short_of_hosts: set[str] = set()
         self.leases: dict[str, float] = {}
@@ -52,7 +52,7 @@ class State:
         self.planner = Planner(
             topology, link_gbps, held, records.spares, records.reservations, self._place
         )
-        self.queue = Queue(self.planner, records.tenants, self.running, self.rules)
+        self.queue = Queue(self.planner, records.tenants, self.runners, self.rules)
         claims = []
         for job in self.live.values():
             if grant := job.grant:
@@ -100,13 +100,13 @@ class State:
         self.below_guarantee.discard(job.id)
         self.short_of_hosts.discard(job.id)
         self.leases.pop(job.id, None)
-        self.running.pop(job.id, None)
+        self.runners.discard(job.id)
         if job.state is JobState.RELEASED:
             self.live.pop(job.id, None)
             return
         self.live[job.id] = job
-        if job.admitted_at is not None:
-            self.running[job.id] = Runner(job.admitted_at + (job.request.duration_s or math.inf))
+        if job.grant:
+            self.runners.add(job.runner)
         if job.grant and job.grant.gbps < job.grant.wanted_gbps:
             self.below_guarantee.add(job.id)
         if any(one.new_host is None for one in job.replacements):

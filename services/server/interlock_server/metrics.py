@@ -83,7 +83,7 @@ class Metrics(Collector):
         for name, text, value in (
             ("leader_epoch", "The epoch that fences its commits.", leader.store.epoch),
             ("gpus", "GPUs in the fabric.", topology.gpus.sum()),
-            ("gpus_in_use", "GPUs that admitted jobs hold.", view.gpus_in_use.total()),
+            ("gpus_in_use", "GPUs that running jobs hold.", view.gpus_in_use.total()),
             ("hosts_held", "Hosts with a hold.", held[Sort.HOST]),
             ("links_held", "Links with a hold of their own.", held[Sort.LINK]),
             ("switches_held", "Switches with a hold.", held[Sort.SWITCH]),
@@ -99,6 +99,11 @@ class Metrics(Collector):
                 "jobs_short_of_hosts",
                 "Running jobs that wait for a host in a failed one's place.",
                 sum(any(not r.new_host for r in job.replacements) for job in view.live.values()),
+            ),
+            (
+                "jobs_borrowing",
+                "Running jobs that are past their tenants' quotas.",
+                sum(map(view.is_borrowing, view.live.values())),
             ),
             ("links_degraded", "Links down or slow.", len(degraded & topology.link_index.keys())),
             ("agents_connected", "Hosts with a live stream.", len(loop.roster.agents)),
@@ -123,7 +128,7 @@ class Metrics(Collector):
 
         states = Tally(job.state for job in view.live.values())
         jobs = GaugeMetricFamily("interlock_jobs", "Jobs that are not released.", labels=["state"])
-        for state in (JobState.QUEUED, JobState.ADMITTED):
+        for state in (JobState.QUEUED, JobState.ADMITTED, JobState.PREEMPTING):
             jobs.add_metric([state], states[state])
         yield jobs
 

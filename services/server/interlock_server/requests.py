@@ -11,7 +11,16 @@ _SAME_IN_DEMAND = (
     *("gpus", "gpus_per_host", "gpu_type", "gbps"),
     *("comm_fraction", "max_slowdown", "within", "reorder"),
 )
-_SAME_IN_REQUEST = ("id", "tenant", "priority", "queue", "adopt", "duration_s", "lease_s")
+_SAME_IN_REQUEST = (
+    "id",
+    "tenant",
+    "priority",
+    "queue",
+    "adopt",
+    "duration_s",
+    "lease_s",
+    "preemptible",
+)
 
 
 def from_wire(wire: api.JobRequest) -> Request:

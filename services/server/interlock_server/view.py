@@ -7,6 +7,7 @@ from itertools import islice
 
 from interlock_admission.ledger import Claim
 from interlock_admission.lines import Reasons
+from interlock_admission.quotas import borrowers
 from interlock_admission.reasons import Reason
 from interlock_control.events import Event
 from interlock_control.records import Changes, Job, JobState, Records, Token
@@ -28,6 +29,7 @@ class View:
         self._arrivals: dict[str | None, list[str]] = defaultdict(list)  # by tenant; None is all
         self._recent: deque[Event] = deque(maxlen=_RECENT_EVENTS)
         self._tokens = _by_digest(records)
+        self._borrowers: set[str] | None = None
         for job in records.jobs.values():
             self._index(None, job)
 
@@ -40,6 +42,8 @@ class View:
             self.credentials_mark = object()
         if changes.tokens:
             self._tokens = _by_digest(self.records)
+        if changes.jobs or changes.tenants:
+            self._borrowers = None
         self._recent.extend(changes.events)
         self.last_event = last_event
 
@@ -48,6 +52,18 @@ class View:
 
     def reason(self, job: Job) -> Reason | None:
         return self.reasons.of(job.waiter) if job.state is JobState.QUEUED else None
+
+    def is_borrowing(self, job: Job) -> bool:
+        tenants, used = self.records.tenants, self.gpus_in_use
+        quota = tenants[job.tenant].max_gpus
+        if not (job.request.preemptible and job.is_running) or quota is None:
+            return False
+        if job.id not in self.live:  # a dry run
+            return used[job.tenant] + job.request.demand.gpus > quota
+        if used[job.tenant] > quota and self._borrowers is None:
+            running = (one for one in self.live.values() if one.grant and one.request.preemptible)
+            self._borrowers = borrowers(tenants, used, (one.runner for one in running))
+        return job.id in (self._borrowers or ())
 
     def jobs_after(self, sequence: int, state: str | None, tenant: str | None) -> Iterator[Job]:
         """In order of arrival."""
@@ -71,7 +87,7 @@ class View:
     def _forget(self, ids: set[str]) -> None:
         forgotten = [job for job_id in ids if (job := self.records.jobs.pop(job_id, None))]
         for job in forgotten:  # one may have been released in this very commit
-            if job.state is JobState.ADMITTED:
+            if job.is_running:
                 self.gpus_in_use[job.tenant] -= job.request.demand.gpus
             self.live.pop(job.id, None)
         for tenant in {None, *(job.tenant for job in forgotten)} if forgotten else ():
@@ -81,9 +97,9 @@ class View:
         if old is None:
             self._arrivals[None].append(job.id)
             self._arrivals[job.tenant].append(job.id)
-        elif old.state is JobState.ADMITTED:
+        elif old.is_running:
             self.gpus_in_use[job.tenant] -= job.request.demand.gpus
-        if job.state is JobState.ADMITTED:
+        if job.is_running:
             self.gpus_in_use[job.tenant] += job.request.demand.gpus
         if job.state is JobState.RELEASED:
             self.live.pop(job.id, None)

@@ -17,7 +17,7 @@ router = APIRouter(tags=["accounts"])
 @router.put("/v1/tenants/{name}")
 async def set_tenant(caller: Admin, name: api.Name, request: api.TenantRequest) -> api.Tenant:
     """Creates the tenant, or replaces all its settings."""
-    tenant = Tenant(name, request.priority, request.max_gpus, request.ceiling_gbps)
+    tenant = Tenant(name, **request.model_dump())
     await caller.leader.execute(SetTenant(tenant, actor=caller.actor))
     return answers.tenant(caller.leader.view, tenant)
 

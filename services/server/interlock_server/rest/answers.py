@@ -4,11 +4,12 @@ from dataclasses import asdict, replace
 
 from interlock import api
 from interlock_admission.reasons import Reason, Shortfall
+from interlock_admission.running import Notice
 from interlock_admission.tenants import Tenant
 from interlock_control.events import GAVE_WAY_TO, Event
 from interlock_control.inventory import find_link
 from interlock_control.loop.sharing import Throttle
-from interlock_control.records import Job, JobState, Token
+from interlock_control.records import Job, Token
 from interlock_server.agents.roster import Enforcement
 from interlock_server.rest.access import Caller
 from interlock_server.rest.masking import masked
@@ -25,7 +26,7 @@ _HOLDERS_LISTED = 100
 def job(caller: Caller, record: Job, reason: Reason | None) -> api.Job:
     request, grant = record.request, record.grant
     gbps = grant.gbps if grant else request.demand.gbps
-    admitted, governor = record.state is JobState.ADMITTED, caller.loop.governor
+    admitted, governor = record.is_running, caller.loop.governor
     # A dry run is not the loop's job, and nor, for a moment, is one that was just admitted.
     pace = governor.pace(record.id) if admitted else None
     enforcement = Enforcement.ACCOUNTED
@@ -60,6 +61,20 @@ def job(caller: Caller, record: Job, reason: Reason | None) -> api.Job:
             api.Replacement(**asdict(replace(one, cause=masked(caller, one.cause))))
             for one in record.replacements
         ],
+        preemptible=request.preemptible,
+        borrowing=caller.leader.view.is_borrowing(record),
+        preemption=_preemption(caller, record.notice) if record.notice else None,
+    )
+
+
+def _preemption(caller: Caller, notice: Notice) -> api.Preemption:
+    other = caller.leader.view.records.jobs.get(notice.for_job)
+    # Once retention has removed that job, its id may have gone to a later one.
+    is_seen = other and other.submitted_at <= notice.since and caller.sees(other.tenant)
+    return api.Preemption(
+        code="reclaim" if notice.reclaim else "priority",
+        since=notice.since,
+        for_job=notice.for_job if is_seen else None,
     )
 
 

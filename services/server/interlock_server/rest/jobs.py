@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query, Response
 from interlock import api
 from interlock_control.commands import Release, Renew, ReplaceHost, Submit
 from interlock_control.jobs import find_job
-from interlock_control.records import Job, JobState, Role
+from interlock_control.records import Job, Role
 from interlock_server.requests import from_wire
 from interlock_server.rest import answers
 from interlock_server.rest.access import Caller, Reader, Scheduler, Submitter, forbidden
@@ -65,11 +65,16 @@ async def list_jobs(
 
 
 @router.get("/v1/jobs/{job_id}")
-async def get_job(caller: Reader, job_id: str, wait: Wait = 0) -> api.Job:
-    """With `wait`, answers as soon as the job is no longer queued."""
+async def get_job(
+    caller: Reader,
+    job_id: str,
+    wait: Wait = 0,
+    while_in: Annotated[Literal["queued", "admitted"], Query(alias="while")] = "queued",
+) -> api.Job:
+    """With `wait`, answers as soon as the job is no longer in the state `while`."""
     leader = caller.leader
     deadline = leader.now() + wait
-    while _find(caller, job_id).state is JobState.QUEUED:
+    while _find(caller, job_id).state == while_in:
         if not await leader.watch.wait(job_id, deadline - leader.now()):
             break
     return _answer(caller, _find(caller, job_id))

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from interlock import api
 from interlock_admission.lanes import DEFAULT_LANE, Lane, LaneTable
+from interlock_admission.running import Notice
 from interlock_admission.spares import SparePolicy
 from interlock_control.events import Event
 from interlock_control.records import Grant, Job, JobState, Replacement, Role, Site, Token
@@ -43,6 +44,7 @@ def job_row(job: Job) -> dict[str, Any]:
         "lane": grant and asdict(grant.lane),
         "revision": job.revision,
         "replacements": [asdict(one) for one in job.replacements] or None,
+        "notice": job.notice and asdict(job.notice),
     }
 
 
@@ -59,6 +61,7 @@ def job_of(row: Row) -> Job:
         grant=grant,
         revision=row["revision"] or 0,  # none before schema 0004
         replacements=tuple(Replacement(**one) for one in row["replacements"] or ()),
+        notice=row["notice"] and Notice(**row["notice"]),
         **{column: row[column] for column in _JOB_COLUMNS},
     )
 

@@ -41,6 +41,7 @@ tenants = sa.Table(
     sa.Column("priority", sa.Integer, nullable=False),
     sa.Column("max_gpus", sa.Integer),
     sa.Column("ceiling_gbps", sa.Double),
+    sa.Column("borrow_gpus", sa.Integer),
 )
 jobs = sa.Table(
     "jobs",
@@ -63,6 +64,7 @@ jobs = sa.Table(
     sa.Column("lane", _JSON),
     sa.Column("revision", sa.Integer),
     sa.Column("replacements", _JSON),
+    sa.Column("notice", _JSON),
     sa.Index("jobs_by_sequence", "sequence", unique=True),
 )
 holds = sa.Table(
