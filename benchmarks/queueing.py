@@ -44,6 +44,11 @@ def for_bandwidth(number, free, names):
     return Demand(8 * (600 + number % 50), profile="all_to_all", gbps=399 - number / 1000)
 
 
+def to_preempt(number, free, names):
+    """The running jobs are preemptible, and never leave."""
+    return Demand(8 * (free + 1 + number % 200), gbps=1 + number / 10_000)
+
+
 async def longest_gap(gaps):
     """In this thread's CPU time, so that other programs do not count."""
     while True:
@@ -58,13 +63,14 @@ async def timed(leader, command):
     return time.perf_counter() - began
 
 
-async def fill(leader, hosts):
+async def fill(leader, hosts, preemptible):
     rng, used = random.Random(0), 0
-    await leader.execute(SetTenant(Tenant("t", 0)))
+    await leader.execute(SetTenant(Tenant("t", 1)))
     while used < FULL * hosts:
         size = 2 ** rng.randint(1, 8)
         demand, duration_s = Demand(8 * size, gbps=1), rng.uniform(3600, 36000)
-        await leader.execute(Submit(Request(f"fill{used}", "t", demand, duration_s=duration_s)))
+        terms = {"duration_s": duration_s, "preemptible": preemptible}
+        await leader.execute(Submit(Request(f"fill{used}", "t", demand, 0, **terms)))
         used += size
     return hosts - used
 
@@ -77,7 +83,7 @@ async def measure(fabric, waiting, count, samples, folder):
     leader = Leader(store, QueueRules())
     await leader.start(fabric, None)
     running = asyncio.create_task(leader.run())
-    free = await fill(leader, len(fabric.topology.hosts))
+    free = await fill(leader, len(fabric.topology.hosts), waiting is to_preempt)
     running.cancel()
 
     # Stored as if they had come an hour ago, so that the first has hosts kept for it.
@@ -120,7 +126,7 @@ def main(preset, jobs, samples):
     print(f"{'ms':30}   longest  submission           release")
     print(f"{'waiting':22}    jobs       gap       p50      most       p50      most")
     with tempfile.TemporaryDirectory() as folder:
-        for waiting in (nobody, for_gpus, for_their_candidates, for_bandwidth):
+        for waiting in (nobody, for_gpus, for_their_candidates, for_bandwidth, to_preempt):
             asyncio.run(measure(fabric, waiting, jobs, samples, folder))
 
 

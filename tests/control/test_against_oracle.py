@@ -50,6 +50,7 @@ class Campaign:
             self.submit: 42,
             self.release: 24,
             self.change_link: 15,
+            self.obey: 12,
             self.sleep: 8,
             self.toggle_hold: 5,
             self.toggle_fault: 8,
@@ -102,6 +103,20 @@ class Campaign:
     def release(self):
         if live := list(self.cluster.state.live):
             self.cluster.release(self.rng.choice(live))
+
+    def obey(self):
+        """Nobody is preempted in vain, and no need takes a second round of victims."""
+        live, now = self.cluster.state.live, self.cluster.now
+        told = {job.id: job.notice for job in live.values() if job.notice}
+        waiting = {one.for_job for one in told.values() if now < one.since + 30} - told.keys()
+        for job_id in told:
+            if live[job_id].notice:
+                self.cluster.release(job_id)
+                self.check()
+        for job in map(live.get, waiting):
+            self.seen["made way"] += 1
+            assert job.grant
+            assert all(one.new_host for one in job.replacements)
 
     def change_link(self):
         links = self.oracle.links
@@ -302,7 +317,7 @@ def test_no_gpu_is_held_twice_no_cut_is_overbooked_and_all_ends_free(first_seed,
         seen += Campaign(seed, f"sqlite:///{tmp_path}/{seed}.db").run()
     assert seen.keys() >= {"admitted", "raised", "gpus", "bandwidth", "locality", "quota", "behind"}
     assert seen["replaced"] > 5
-    assert seen["preempted"] > 5
+    assert seen["made way"]
 
 
 @pytest.mark.parametrize("seed", range(100, 103))

@@ -18,12 +18,8 @@ def test_a_borrower_is_reclaimed_and_neither_tenant_learns_of_the_others_job(
     monkeypatch.setenv("INTERLOCK_TOKEN", ADMIN_TOKEN)
     refused = server.http.put("/v1/tenants/a", json={"priority": 3, "borrow_gpus": 8})
     assert "borrow_gpus: it needs max_gpus" in refused.json()["detail"]
-    assert (
-        "MAY BORROW"
-        in cli(
-            *["tenant", "set", "a", "--priority", "3", "--max-gpus", "0", "--borrow-gpus", "16"]
-        ).stdout
-    )
+    command = "tenant set a --priority 3 --max-gpus 0 --borrow-gpus 16"
+    assert "MAY BORROW" in cli(*command.split()).stdout
     server.tenant("b", priority=0, max_gpus=16)
     submitted = cli(*["job", "submit", "guest", "--tenant", "a", "--gpus", "16", "--preemptible"])
     assert "on borrowed quota" in submitted.stdout

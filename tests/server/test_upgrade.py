@@ -69,6 +69,7 @@ def test_a_database_of_schema_0004(db, new_server):
     server = new_server(db).start()
     assert "borrow_gpus" not in server.http.get("/v1/tenants/a").json()
     assert server.post("runs", 16, gbps=40).status_code == 200
+    server.release("waits")
     assert server.post("low", 8, priority=0, preemptible=True).json()["state"] == "admitted"
     server.post("high", 16, gbps=1)
     server.restart()

@@ -47,6 +47,8 @@ class Need:
     def wants(self) -> list[Want]:
         """Any one will do, bandwidth apart."""
         topology, pools = self.planner.topology, self.planner.pools
+        if not self.has_hosts(self.planner.outlook.perfect):  # a new fabric cannot carry it
+            return []
         if self.demand.hosts:
             pinned, gpus = pools.pinned(self.demand), np.zeros_like(topology.gpus)
             gpus[pinned.hosts] = pinned.gpus_on_host

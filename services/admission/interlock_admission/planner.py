@@ -56,7 +56,8 @@ class Planner:
     def restock(self, per_zone: int, aside: Iterable[SetAside]) -> set[str]:
         """Keeps that many sound, free hosts of each type in each zone. Returns their names."""
         topology, types, outlook = self.topology, self.pools.type_of_host, self.outlook
-        idle = (self.ledger.free_gpus == topology.gpus) & ~outlook.held
+        # Not by free GPUs: a new fabric may have taken away just those that a job has on a host.
+        idle = ~np.array(self.ledger.taken, dtype=bool) & ~outlook.held
         idle &= self.capacity.host_health == 1
         for one in aside:
             idle[one.offer.hosts] = False
