@@ -52,6 +52,7 @@ class Evictions:
         self._eligibility = Eligibility(tenants, runners, planner.ledger)
         self._hopeless: set[Hashable] = set()
         self._last_room: tuple[Hashable, Room] | None = None
+        self._last_counted: tuple[Hashable, Room] | None = None
         self.under_way: dict[str, Eviction] = {}
 
     def aside(self, but: str | None = None) -> tuple[SetAside, ...]:
@@ -106,7 +107,10 @@ class Evictions:
         if not self.has_candidates(need):
             return False
         room = yield from self._once_gone(self._right(need), need, now)
-        return need.has_hosts(without(room, (*need.ahead, *self.aside())))
+        aside = *need.ahead, *self.aside()
+        if self._last_counted is None or self._last_counted[0] != (room, aside):
+            self._last_counted = (room, aside), without(room, aside)
+        return need.has_hosts(self._last_counted[1])
 
     def begin(self, need: Need, now: float) -> Generator[Notices | None, None, int]:
         """Returns how many jobs it considered."""
@@ -136,8 +140,11 @@ class Evictions:
         yield None
         if aside:
             staying = frozenset(claim.owner for claim in self._staying(now))
-            self.under_way[need.job] = Eviction(need, aside, staying)
-            if len(own) > 1 and not (old and old.staying <= staying):
+            is_tight = old is not None and old.staying <= staying
+            self.under_way[need.job] = Eviction(
+                need, aside, old.staying if old and is_tight else staying
+            )
+            if len(own) > 1 and not is_tight:
                 choice = yield from self._choose(need, own, now)
                 if choice and len(choice.victims) < len(own):
                     yield from self._adopt(need, choice, own, now)

@@ -1,7 +1,7 @@
 """Whose turn comes first, and what later jobs must leave for those that have waited too long."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from interlock_admission.earmarks import Earmark, Earmarks, Steps
@@ -62,10 +62,11 @@ class Precedence:
         tenant = self._tenants[waiter.line.tenant]
         return -tenant.job_priority(waiter.line.priority), waiter.sequence
 
-    def next_change(self, waiter: Waiter, now: float) -> float:
-        """When waiting alone gives it a stronger claim."""
-        times = waiter.since + self._rules.patience_s, waiter.since + self._rules.promote_after_s
-        return min((time for time in times if time > now), default=math.inf)
+    def next_change(self, waiters: Sequence[Waiter], now: float) -> float:
+        """When waiting alone next gives one of them a stronger claim."""
+        waits = self._rules.patience_s, self._rules.promote_after_s
+        times = [waiter.since + wait_s for wait_s in waits for waiter in waiters]
+        return min([time for time in times if time > now], default=math.inf)
 
     def is_next(self, waiter: Waiter, now: float) -> bool:
         """For an earmark."""

@@ -6,7 +6,6 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 
 from interlock_admission.earmarks import Earmarks, finish
 from interlock_admission.effort import Effort, Turn
@@ -25,7 +24,7 @@ from interlock_admission.tenants import Tenant
 from interlock_admission.trial import Kept, Trials
 
 _RESUME_S = 0.2
-_GROUPS_PER_STEP = 256
+_GROUPS_PER_STEP = 1024
 
 Step = tuple[Waiter, Offer] | Notices | None
 """A job to start or notices to give, which the caller must record at once; or only a pause."""
@@ -111,24 +110,28 @@ class Queue:
 
         `freed` is whether anything but the time and admissions has changed since the last review.
         """
-        turn_of = partial(self._order.turn, now=now)
+
+        def turn_of(waiter: Waiter) -> Turn:
+            return self._order.turn(waiter, now)
+
         self.review_at = math.inf
         self.reasons.review += 1
         self._effort.begin(freed)
         if freed:
             self._trials.forget_misses()
-        turns: list[tuple[Turn, int, Group]] = []
-        for count, group in enumerate(self._groups.values(), 1):
-            heapq.heappush(turns, (turn_of(group.waiters[0]), 0, group))
-            self._review_by(self._order.next_change(group.waiters[0], now))
-            if count % _GROUPS_PER_STEP == 0:
-                yield None
+        groups, turns = list(self._groups.values()), []
+        for first in range(0, len(groups), _GROUPS_PER_STEP):
+            some = groups[first : first + _GROUPS_PER_STEP]
+            turns += [(turn_of(group.waiters[0]), 0, group) for group in some]
+            self._review_by(self._order.next_change([group.waiters[0] for group in some], now))
+            yield None
+        heapq.heapify(turns)
         # However long the queue, a job for which something is kept has its turn.
         protected: dict[Group | None, list[Turn]] = defaultdict(list)
         preemptors = filter(None, map(self._waiters.get, self.evictions.under_way))
         for waiter in (*self._order.begin_review(), *preemptors):
             protected[self._groups.get(waiter.line.shape)].append(turn_of(waiter))
-        skipped = 0
+        skipped_to = None
         while turns:
             turn, place, group = heapq.heappop(turns)
             own = protected.get(group, ())
@@ -137,8 +140,15 @@ class Queue:
                 yield None
             else:
                 place = bisect_left(group.waiters, skip, place + 1, key=turn_of)
-                if (skipped := skipped + 1) % _GROUPS_PER_STEP == 0:
-                    yield None
+                if skip != skipped_to:  # all at once, since there may be very many
+                    skipped_to = skip
+                    turns = [
+                        (at, its_place, other)
+                        for at, its_place, other in turns
+                        if at >= skip or other in protected or its_place + 1 < len(other.waiters)
+                    ]
+                    heapq.heapify(turns)
+                yield None
             if later := [one for one in own if one > turn]:
                 place = min(place, bisect_left(group.waiters, min(later), key=turn_of))
             if place < len(group.waiters):
@@ -172,7 +182,7 @@ class Queue:
         if for_all or len(group.lines) == 1:
             self.reasons.tell_shape(group.shape, verdict)
         self.reasons.tell_job(waiter, verdict)
-        self._review_by(order.next_change(waiter, now))
+        self._review_by(order.next_change([waiter], now))
         could_preempt = not by_quota and (yield from self._preempt(waiter, now))
         if waiter.job in self.evictions.under_way:
             return place + 1
