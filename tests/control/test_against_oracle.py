@@ -40,7 +40,7 @@ class Campaign:
         self.cluster.do(SetSpares(SparePolicy(seed % 2, replace=True)))
         self.cluster.do(SetBreaker(Breaker(share=1e6, total_share=1e6)))
         self.seen = Counter()
-        if seed % 3 == 0:  # so that jobs start under their guarantees, and are raised
+        if seed % 5 < 2:  # so that jobs start under their guarantees, and are raised
             for link in self.document["links"]:
                 self.rates[link["id"]] = link["gbps"] / 2
                 self.cluster.set_link(link["id"], link["gbps"] / 2)

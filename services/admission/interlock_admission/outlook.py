@@ -36,6 +36,7 @@ class SetAside:
     offer: Offer
     gbps: Floats
     """On each of the offer's cuts: what it needs beyond what the jobs that it waits for hold."""
+    minds_peaks: bool = False
 
 
 class Footprint(NamedTuple):
@@ -84,8 +85,12 @@ class Outlook:
         def make() -> Room:
             ledger = self._ledger
             booked = self._standing.booked(access.closed)
+            minded = [one.offer.load.cuts for one in aside if one.minds_peaks]
             if access.minds_peaks and ledger.peaked:
                 booked = _with_peaks(booked.copy(), ledger.peaked.values())
+            elif minded and ledger.peaked:  # or it could take room that the waiting job counts on
+                cuts, booked = np.concatenate(minded), booked.copy()
+                booked[cuts] = _with_peaks(booked.copy(), ledger.peaked.values())[cuts]
             return without(self._room(access, ledger.free_gpus, ledger.taken, booked), aside)
 
         return self._remembered((access, aside), make)
@@ -149,7 +154,7 @@ class Outlook:
         if then is not None:
             leaving = self.now(access).booked_gbps[cuts] - then.booked_gbps[cuts]
             gbps = np.maximum(gbps - leaving, 0)
-        return SetAside(offer, gbps)
+        return SetAside(offer, gbps, access.minds_peaks)
 
     def _out(self, access: Access) -> Bools:
         return self.held if access.spares else self.held | self.spare
