@@ -4,6 +4,8 @@ One job fills a share of two racks' 32 uplinks a rail with rings, which all send
 is sound if, on 99 hashes of 100, collisions slow its step by no more than the default 4%.
 """
 
+from bisect import bisect
+
 import click
 import numpy as np
 
@@ -17,7 +19,7 @@ from interlock_topology.generate import Clos, generate
 from interlock_topology.topology import Topology
 from support.replays import Case, print_figures, print_header, print_row, results
 
-UPLINKS, HASHES = 32, 200
+UPLINKS, HASHES = 32, 100
 
 
 def steps(network, rings, hashes):
@@ -39,9 +41,8 @@ def derive():
             ideal = next(steps(adaptive, rings, 1))
             return np.percentile(list(steps(network, rings, HASHES)), [50, 99]) / ideal - 1
 
-        sound = 0
-        while sound < UPLINKS and slowdowns(sound + 1)[1] <= DEFAULT_MAX_SLOWDOWN:
-            sound += 1
+        shares = range(1, UPLINKS + 1)
+        sound = bisect(shares, DEFAULT_MAX_SLOWDOWN, key=lambda rings: slowdowns(rings)[1])
         print_row(
             queue_pairs, f"{sound / UPLINKS:.2f}", "{:.0%} and {:.0%}".format(*slowdowns(UPLINKS))
         )
@@ -50,7 +51,7 @@ def derive():
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.option("--seeds", default=2, help="For whole replays under ECMP.")
 @click.option("--queue-pairs", default=16)
-@click.option("--usable-fraction", default=0.5)
+@click.option("--usable-fraction", default=0.4)
 def main(seeds, queue_pairs, usable_fraction):
     derive()
     hashed = {"routing": Routing.ECMP, "queue_pairs": queue_pairs}

@@ -119,7 +119,7 @@ def test_the_client_imports_nothing_of_the_server():
         ("fabric generate --shape 9999,9999", "the limit is 262,144"),
         ("fabric generate --shape 4,4 --oversubscription 1,7", "its top tier has no uplinks"),
         ("replay --fabric fabric.json --trace fabric.json", "no column has the submission"),
-        ("replay --fabric fabric.json --trace x --policy blind", "interlock"),
+        ("replay --fabric fabric.json --trace x --policy best", "interlock"),
         ("serve --http 127.0.0.1:0", "has no fabric yet; give --fabric"),
         ("serve --http 7400", "--http must be HOST:PORT"),
         ("serve --http 0.0.0.0:0 --no-auth", "--no-auth is for loopback addresses only"),

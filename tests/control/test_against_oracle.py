@@ -32,14 +32,15 @@ class Campaign:
         self.db = db
         self.document = random_fabric(self.rng)
         self.oracle = Oracle(self.document)
-        self.cluster = Cluster(self.document, patience_s=4, promote_after_s=60)
-        self.cluster.tenant("b", priority=5, max_gpus=32)
+        self.cluster = Cluster(self.document, patience_s=4, promote_after_s=60, grace_s=30)
+        self.cluster.tenant("b", priority=5, max_gpus=32, borrow_gpus=seed % 2 * 32)
+        self.cluster.tenant("a", max_gpus=[None, 500][seed % 2])
         self.requests, self.grants, self.loads, self.rates = {}, {}, {}, {}
         self.held, self.faulty = set(), set()
         self.cluster.do(SetSpares(SparePolicy(seed % 2, replace=True)))
         self.cluster.do(SetBreaker(Breaker(share=1e6, total_share=1e6)))
         self.seen = Counter()
-        if seed % 3 == 0:  # so that jobs start under their guarantees, and are raised
+        if seed % 5 < 2:  # so that jobs start under their guarantees, and are raised
             for link in self.document["links"]:
                 self.rates[link["id"]] = link["gbps"] / 2
                 self.cluster.set_link(link["id"], link["gbps"] / 2)
@@ -49,6 +50,7 @@ class Campaign:
             self.submit: 42,
             self.release: 24,
             self.change_link: 15,
+            self.obey: 12,
             self.sleep: 8,
             self.toggle_hold: 5,
             self.toggle_fault: 8,
@@ -79,6 +81,8 @@ class Campaign:
             (0.1, {"lease_s": 15}),
             (0.2, {"priority": rng.randint(0, 3)}),
             (0.1, {"queue": False}),
+            (0.5, {"preemptible": True}),
+            (0.5, {"duration_s": rng.uniform(5, 80)}),
         ):
             if rng.random() < chance:
                 request |= fields
@@ -99,6 +103,20 @@ class Campaign:
     def release(self):
         if live := list(self.cluster.state.live):
             self.cluster.release(self.rng.choice(live))
+
+    def obey(self):
+        """Nobody is preempted in vain, and no need takes a second round of victims."""
+        live, now = self.cluster.state.live, self.cluster.now
+        told = {job.id: job.notice for job in live.values() if job.notice}
+        waiting = {one.for_job for one in told.values() if now < one.since + 30} - told.keys()
+        for job_id in told:
+            if live[job_id].notice:
+                self.cluster.release(job_id)
+                self.check()
+        for job in map(live.get, waiting):
+            self.seen["made way"] += 1
+            assert job.grant
+            assert all(one.new_host for one in job.replacements)
 
     def change_link(self):
         links = self.oracle.links
@@ -180,6 +198,7 @@ class Campaign:
             self.toggle_fault(host)
             self.check()
         cluster.do(SetSpares(SparePolicy()))
+        cluster.tenant("a")
         cluster.tenant("b", priority=5)
         while running := [job for job in cluster.state.live.values() if job.grant]:
             self.check()
@@ -190,7 +209,8 @@ class Campaign:
 
     def check(self):
         state, oracle = self.cluster.state, self.oracle
-        running = {j.id: j.grant for j in state.records.jobs.values() if j.state == "admitted"}
+        jobs = state.records.jobs.values()
+        running = {job.id: job.grant for job in jobs if job.state in ("admitted", "preempting")}
         gpus = [
             (host, gpu)
             for grant in running.values()
@@ -232,7 +252,25 @@ class Campaign:
                     assert totals[cut] <= oracle.capacity(cut, self.rates) + 1e-5, "overbooked"
         self.grants = running
         for job in state.live.values():
-            assert job.state is JobState.ADMITTED or self.cluster.reason(job.id).message(None)
+            assert job.id in running or self.cluster.reason(job.id).message(None)
+            assert (job.state is JobState.PREEMPTING) == bool(job.notice)
+            if job.notice:
+                self.check_notice(job, state.live[job.notice.for_job])
+
+    def check_notice(self, victim, preemptor):
+        def priority(job):
+            most = self.cluster.state.records.tenants[job.tenant].priority
+            return min(most, self.requests[job.id].get("priority", most))
+
+        self.seen["reclaimed" if victim.notice.reclaim else "preempted"] += 1
+        assert self.requests[victim.id]["preemptible"]
+        lost_a_host = any(one.new_host is None for one in preemptor.replacements)
+        assert preemptor.state == "queued" or lost_a_host
+        if priority(victim) >= priority(preemptor):
+            own = [self.requests[job] for job in self.grants]
+            used = sum(one["gpus"] for one in own if one["tenant"] == victim.tenant)
+            assert used > self.cluster.state.records.tenants[victim.tenant].max_gpus
+            assert preemptor.tenant != victim.tenant
 
     def check_replacement(self, request, before, grant):
         self.seen["replaced"] += 1
@@ -279,6 +317,7 @@ def test_no_gpu_is_held_twice_no_cut_is_overbooked_and_all_ends_free(first_seed,
         seen += Campaign(seed, f"sqlite:///{tmp_path}/{seed}.db").run()
     assert seen.keys() >= {"admitted", "raised", "gpus", "bandwidth", "locality", "quota", "behind"}
     assert seen["replaced"] > 5
+    assert seen["made way"]
 
 
 @pytest.mark.parametrize("seed", range(100, 103))

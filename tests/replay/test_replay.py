@@ -26,7 +26,13 @@ def test_waits_and_spread_worked_out_by_hand(replay):
     assert (result["mean_wait_s"], result["mean_jct_s"], result["makespan_s"]) == (30, 90, 150)
     assert result["spread"] == {"host": 1, "rack": 1, "zone": 1}
     assert result["refusals"][0].startswith("line 5: the job needs 8 hosts")
-    assert result["slowdown_p75"] is result["slowdown_p99"] is result["lost_gpu_hours"] is None
+    assert result["slowdown_p75"] == result["slowdown_p99"] == result["lost_gpu_hours"] == 0
+    assert {name: own["completed"] for name, own in result["by_size"].items()} == {
+        "1-8": 1,
+        "9-64": 2,
+    }
+    unsimulated = json.loads(replay(trace, racks(2, 2), "--json", "--routing", "none"))["interlock"]
+    assert (unsimulated["mean_jct_s"], unsimulated["lost_gpu_hours"]) == (90, None)
     printed = replay(trace, racks(2, 2), "--profile", "all_to_all")
     assert "the traffic profile all_to_all for 4 jobs" in printed
     assert "rounding the GPUs up, for 1 job" in printed
@@ -36,6 +42,77 @@ def test_a_job_waits_for_bandwidth_in_a_replay_too(replay):
     trace = "submit,duration,gpus,gbps\n0,100,24,{0}\n0,100,24,{0}\n"
     results = [json.loads(replay(trace.format(g), racks(2, 2, 2), "--json")) for g in (50, 51)]
     assert [result["interlock"]["max_wait_s"] for result in results] == [0, 100]
+
+
+def test_what_a_bad_placement_loses_equals_a_sum_by_hand(replay):
+    """`blind` takes a1 and b1, with a quarter of line rate between them. b1 and b2 were free."""
+    trace = "submit,duration,gpus,comm_fraction\n0,3600,16,0.5\n"
+    results = json.loads(replay(trace, racks(1, 2, uplink=200), "--json", "--policy", "all"))
+    lost = {policy: result["lost_gpu_hours"] for policy, result in results.items()}
+    blind = pytest.approx(16 * 0.5 * 3, rel=2e-3)  # and a little latency
+    assert lost == {"interlock": 0, "blind": blind, "slurm-tree": 0, "kueue-bestfit": 0}
+    assert results["blind"]["mean_jct_s"] == pytest.approx(3600 * 2.5, rel=2e-3)
+    assert results["blind"]["slowdown_p99"] == 0
+
+
+def test_a_baseline_starts_what_interlock_keeps_waiting_and_both_jobs_are_slowed(replay):
+    """Each job has a host in the middle rack, and could fill its uplink alone."""
+    trace = "submit,duration,gpus,comm_fraction\n" + "0,1000,24,0.999\n" * 2
+    results = json.loads(replay(trace, racks(2, 2, 2), "--json", "--policy", "all"))
+    ours, blind = results["interlock"], results["blind"]
+    assert (ours["max_wait_s"], ours["slowdown_p99"]) == (pytest.approx(1000), 0)
+    assert (blind["max_wait_s"], blind["slowdown_p75"]) == (0, pytest.approx(1, rel=0.05))
+
+
+@pytest.mark.parametrize(
+    "faults",
+    [
+        "link,start,end,gbps\nleaf-a-spine,100,400,400\n",
+        "Links\nLINK;Start;End\nleaf-a-spine;100;200\n",
+    ],
+)
+def test_a_link_that_is_slow_or_down_costs_its_time(replay, tmp_path, faults):
+    (tmp_path / "links").write_text(faults)
+    trace = "submit,duration,gpus,comm_fraction\n0,1000,16,0.5\n"
+    result = json.loads(replay(trace, racks(1, 1), "--json", "--link-faults", tmp_path / "links"))
+    ours = result["interlock"]
+    assert (ours["mean_jct_s"], ours["healthy"]["mean_jct_s"]) == pytest.approx((1100, 1000), 1e-3)
+    assert ours["lost_to_co_tenants_gpu_hours"] == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--link-faults", "links"], "links: line 2: the fabric has no link 'x'"),
+        (["--overbooking", "0.5"], "--overbooking must be from 1 to 4"),
+        (["--html", "no/such/folder.html"], "not a file in a folder that exists"),
+        (["--trace", "links"], "not both"),
+    ],
+)
+def test_wrong_flags_are_refused(cli, tmp_path, monkeypatch, flags, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "links").write_text("link,start,end\nx,1,2\n")
+    (tmp_path / "fabric").write_text(json.dumps(racks(2)))
+    status = 1 if flags[0] in ("--link-faults", "--overbooking") else 2
+    assert (
+        message
+        in cli("replay", "--fabric", "fabric", "--generate", 3, *flags, status=status).stderr
+    )
+
+
+def test_generated_jobs_repeat_by_seed_and_the_page_keeps_names_as_text(cli, tmp_path):
+    fabric, page = tmp_path / "<img src=x>.json", tmp_path / "report.html"
+    fabric.write_text(json.dumps(racks(*[4] * 8, uplink=400)))
+    flags = "--generate", 25, "--policy", "all", "--routing", "ecmp", "--generate-link-faults", 3
+    printed = cli("replay", "--fabric", fabric, *flags, "--html", page).stdout
+    assert "the jobs are generated" in printed
+    assert printed == cli("replay", "--fabric", fabric, *flags).stdout
+    html = page.read_text()
+    assert "&lt;img src=x&gt;" in html
+    assert not re.search("<img|<script|https?:|\\bnan\\b", html)
+    assert html.count("<polyline") == 4 * 4
+    assert "By size, under faults" in html
+    assert "By priority, healthy" in html
 
 
 def test_a_trace_in_which_nothing_fits_has_no_figures(replay):

@@ -44,7 +44,7 @@ _QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 _GBPS = {"": 1e-9, "K": 1e-6, "M": 1e-3, "G": 1, "T": 1e3}
 
 
-def _fabric(link_gbps):
+def fabric(link_gbps):
     tiers = {"leaf-a": 1, "leaf-b": 1, "spine": 2}
     return {
         "version": 1,
@@ -162,8 +162,8 @@ class Interlock:
             control.run(f"ip link set to-{name} master control")
             host.run(f"ip address add 192.168.0.{number}/24 dev control")
         stack.enter_context(control.entered())  # REST is on that namespace's loopback
-        fabric = _fabric(network.nominal_gbps)
-        self.server = Server(folder, f"sqlite:///{folder}/db", fabric, "--grpc", _GRPC, auth=True)
+        document = fabric(network.nominal_gbps)
+        self.server = Server(folder, f"sqlite:///{folder}/db", document, "--grpc", _GRPC, auth=True)
         stack.callback(self.server.http.close)
         stack.callback(self.server.stop)
         self.server.start()

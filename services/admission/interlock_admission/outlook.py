@@ -36,6 +36,7 @@ class SetAside:
     offer: Offer
     gbps: Floats
     """On each of the offer's cuts: what it needs beyond what the jobs that it waits for hold."""
+    minds_peaks: bool = False
 
 
 class Footprint(NamedTuple):
@@ -64,6 +65,7 @@ class Outlook:
             host_health=np.ones(len(topology.hosts)),
         )
         self._footprints: WeakKeyDictionary[Claim, Footprint] = WeakKeyDictionary()
+        self._lingering: list[Claim] = []
         self._rooms: dict[Hashable, Room] = {}
         self._version = self._prepared = -1
 
@@ -71,21 +73,31 @@ class Outlook:
         """After a change to `held` or `spare`."""
         self._rooms.clear()
 
+    def set_lingering(self, claims: list[Claim]) -> None:
+        """Of jobs that were told to leave and have not. Nothing is kept idle to wait for them."""
+        if claims != self._lingering:
+            self._lingering = claims
+            self._rooms.clear()
+
     def now(self, access: Access, aside: tuple[SetAside, ...] = ()) -> Room:
         """One for as long as no GPU changes hands, so a review counts free hosts only once."""
 
         def make() -> Room:
             ledger = self._ledger
             booked = self._standing.booked(access.closed)
+            minded = [one.offer.load.cuts for one in aside if one.minds_peaks]
             if access.minds_peaks and ledger.peaked:
                 booked = _with_peaks(booked.copy(), ledger.peaked.values())
+            elif minded and ledger.peaked:  # or it could take room that the waiting job counts on
+                cuts, booked = np.concatenate(minded), booked.copy()
+                booked[cuts] = _with_peaks(booked.copy(), ledger.peaked.values())[cuts]
             return without(self._room(access, ledger.free_gpus, ledger.taken, booked), aside)
 
         return self._remembered((access, aside), make)
 
     def idle(self, access: Access) -> Room:
-        """With no jobs, but with today's holds, spares, faults and reservations."""
-        return self._remembered(access, lambda: self.with_only((), access))
+        """With no jobs but those that linger, and today's holds, faults and reservations."""
+        return self._remembered(access, lambda: self.with_only(self._lingering, access))
 
     def with_only(self, staying: Collection[Claim], access: Access) -> Room:
         """Once every other job has left."""
@@ -142,7 +154,7 @@ class Outlook:
         if then is not None:
             leaving = self.now(access).booked_gbps[cuts] - then.booked_gbps[cuts]
             gbps = np.maximum(gbps - leaving, 0)
-        return SetAside(offer, gbps)
+        return SetAside(offer, gbps, access.minds_peaks)
 
     def _out(self, access: Access) -> Bools:
         return self.held if access.spares else self.held | self.spare

@@ -93,7 +93,9 @@ def build_workload(trace: Trace, topology: Topology, default_profile: str) -> Wo
         "size": "whole hosts, rounding the GPUs up,",
     }
     said = [f"{what} for {counted(guessed[k], 'job')}" for k, what in assumed.items() if guessed[k]]
-    return Workload(tasks, False, [*said, "one tenant with no quota"], trace.skipped)
+    return Workload(
+        tasks, False, [*said, *trace.assumed, "one tenant with no quota"], trace.skipped
+    )
 
 
 def _as_declared(demand: Demand, gpus_each: int, step_s: float) -> Behaviour:

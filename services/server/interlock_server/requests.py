@@ -11,7 +11,10 @@ _SAME_IN_DEMAND = (
     *("comm_fraction", "max_slowdown", "within", "reorder"),
 )
 _SAME_IN_DIMENSION = ("name", "size", "pattern", "weight", "stride")
-_SAME_IN_REQUEST = ("id", "tenant", "priority", "queue", "adopt", "duration_s", "lease_s")
+_SAME_IN_REQUEST = (
+    *("id", "tenant", "priority", "preemptible"),
+    *("queue", "adopt", "duration_s", "lease_s"),
+)
 
 
 def from_wire(wire: api.JobRequest) -> Request:
