@@ -44,13 +44,13 @@ def test_a_chosen_placement_keeps_off_peaks_but_a_named_rate_gets_the_arithmetic
 
 
 def test_a_job_does_not_duck_under_a_booking_by_taking_a_slow_rank_order():
-    """Its rings would send twice what its pipeline does, and so be promised half the rate."""
-    cluster = Cluster(racks(3, 3, uplink=400))
-    cluster.admit("other", 16, hosts=["a3", "b3"], gbps=2)
-    asked = {"parallelism": GRID, "comm_fraction": 0.2}
-    cluster.admit("slow", 32, hosts=["a1", "b1", "a2", "b2"], dry_run=True, **asked)
+    """With its rings across a's uplink it would be promised half the rate, and that would fit."""
+    cluster = Cluster(racks(2, 2, 2))
+    cluster.admit("other", 16, hosts=["b1", "c1"], gbps=25)
+    slow = cluster.admit("slow", 32, parallelism=GRID, hosts=["a1", "b2", "a2", "c2"], dry_run=True)
+    assert cluster.queue("job", 32, parallelism=GRID).code == "bandwidth"
     cluster.release("other")
-    assert cluster.admit("job", 32, **asked).hosts == ("a1", "a2", "b1", "b2")
+    assert cluster.job("job").grant.gbps > 1.9 * slow.gbps
 
 
 def test_a_job_goes_round_a_weak_rail_that_would_carry_only_its_guarantee():
