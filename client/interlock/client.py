@@ -89,7 +89,9 @@ class Client:
             if job.lease_s:
                 self._renew_if_allowed(job_id)
                 left = min(left, job.lease_s / _RENEWALS_PER_LEASE)
-            query: dict[str, Any] = {"wait": min(left, _LONGEST_WAIT_S), "while": job.state}
+            query: dict[str, Any] = {"wait": min(left, _LONGEST_WAIT_S)}
+            if job.state != "queued":  # an older server refuses it even at its default
+                query["while"] = job.state
             job = self._call(api.Job, "GET", _path("jobs", job_id), **query)
         return job
 

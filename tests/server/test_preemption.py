@@ -56,3 +56,15 @@ def test_a_borrower_is_reclaimed_and_neither_tenant_learns_of_the_others_job(
 
     assert server.release("guest")["preemption"]["code"] == "reclaim"
     assert server.job("owner")["state"] == "admitted"
+
+
+def test_a_wait_for_admission_sends_nothing_that_an_older_server_refuses(new_server, tmp_path):
+    server = new_server(f"sqlite:///{tmp_path}/db", racks(1)).start()
+    server.tenant("a")
+    for job in ("runs", "waits"):
+        server.submit(job, 8)
+    sent = set()
+    with Client(server.url) as client:
+        client._servers._http.event_hooks["request"].append(lambda r: sent.update(r.url.params))
+        assert client.wait("waits", 0.2).state == "queued"
+    assert sent == {"wait"}
