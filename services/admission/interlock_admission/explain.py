@@ -18,14 +18,20 @@ _LINKS_LISTED = 16
 
 
 def short_of_bandwidth(
-    demand: Demand, offer: Offer, room: Room, ledger: Ledger, capacity: Capacity
+    demand: Demand, offer: Offer, room: Room, plain: Room, ledger: Ledger, capacity: Capacity
 ) -> Reason:
+    """`plain` is the room without peaks, as a job that names its rate sees it."""
     topology = room.topology
     cut, needed = room.tightest_cut(demand, offer)
     links = topology.cuts.links(cut)
     healthy = capacity.link_gbps[links] >= topology.fabric.links.gbps[links]
     listed = links[np.argsort(healthy, kind="stable")[:_LINKS_LISTED]].tolist()
-    holders = (Holder(claim.owner, claim.tenant, gbps) for claim, gbps in ledger.on_cut(cut))
+    held = ledger.on_cut(cut, room.minds_peaks)
+    holders = (Holder(claim.owner, claim.tenant, gbps) for claim, gbps in held)
+    whole = room.capacity_gbps[[cut]]
+    free = min(
+        whole.item() - room.booked_gbps[cut], room.most_for_one(np.array([cut]), whole).item()
+    )
     shortfall = Shortfall(
         cut=topology.cut_name(cut),
         links=tuple(topology.fabric.links.ids[link] for link in listed),
@@ -33,11 +39,11 @@ def short_of_bandwidth(
         capacity_gbps=float(room.capacity_gbps[cut]),
         nominal_gbps=float(topology.nominal_gbps[cut]),
         needed_gbps=needed,
-        free_gbps=max(0.0, round(float(room.capacity_gbps[cut] - room.booked_gbps[cut]), 9)),
+        free_gbps=max(0.0, round(float(free), 9)),
         holders=tuple(sorted(holders, key=lambda holder: (-holder.gbps, holder.job))),
         wanted_gbps=offer.wanted_gbps,
-        start_gbps=round_down(offer.fitting_gbps),
-        reserved_gbps=round(float(room.booked_gbps[cut] - ledger.booked_gbps[cut]), 9),
+        start_gbps=round_down(min(plain.fitting(offer.load), offer.wanted_gbps)),
+        reserved_gbps=round(float(plain.booked_gbps[cut] - ledger.booked_gbps[cut]), 9),
     )
     return Reason(Code.BANDWIDTH, f"waits for bandwidth on the {shortfall.cut}", shortfall)
 

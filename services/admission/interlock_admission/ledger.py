@@ -92,12 +92,14 @@ class Ledger:
         wanted[nics] = True
         return {claim for claim in self.claims.values() if wanted[claim.load.cuts].any()}
 
-    def on_cut(self, cut: int) -> Iterator[tuple[Claim, float]]:
+    def on_cut(self, cut: int, with_peaks: bool) -> Iterator[tuple[Claim, float]]:
         """Each claim on the cut, with the Gbit/s that it has there."""
         if self._claims_on_cut[cut]:
             for claim in self.claims.values():
                 if per_gbps := claim.load.on(cut):
-                    yield claim, per_gbps * claim.gbps
+                    peaks = claim.load.peak_gbps if with_peaks else None
+                    peak = 0.0 if peaks is None else peaks.item(claim.load.cuts.searchsorted(cut))
+                    yield claim, max(per_gbps * claim.gbps, peak)
 
     def _check(self, claim: Claim, limit_gbps: Floats | None) -> None:
         if claim.owner in self.claims:

@@ -10,15 +10,16 @@ from interlock_admission import explain, spares
 from interlock_admission.demand import Demand, Unsatisfiable
 from interlock_admission.gpus import offer_on
 from interlock_admission.ledger import Claim, Ledger
-from interlock_admission.load import GpuIndices, job_load
+from interlock_admission.load import GpuIndices, Load, job_load
 from interlock_admission.outlook import Access, Outlook, SetAside
 from interlock_admission.peaks import minds_peaks, with_peaks
 from interlock_admission.placement import Placer, place_pinned
 from interlock_admission.pools import Pools
 from interlock_admission.reasons import Code, Reason, figure, round_down
 from interlock_admission.room import Offer, Room
-from interlock_admission.standing import Closed, Reservation, Standing
+from interlock_admission.standing import Reservation, Standing
 from interlock_admission.traffic import ABSENT
+from interlock_topology.arrays import Ints
 from interlock_topology.capacity import Capacity
 from interlock_topology.topology import Topology
 
@@ -79,10 +80,9 @@ class Planner:
         if len(claim.gpu_indices[position]) < self.topology.gpus[alike].max(initial=0):
             choices.reverse()  # a few GPUs are not worth a whole spare
         bound = f" within its {demand.within.lower()}" if demand.within else ""
-        return (
-            spares.stand_in(demand, claim, position, room, choices, widest)
-            or f"no host that it could use{bound} is free and has the bandwidth"
-        )
+        if offer := spares.stand_in(demand, claim, position, room, choices, widest):
+            return replace(offer, load=self._load(demand, offer.hosts, offer.gpu_indices))
+        return f"no host that it could use{bound} is free and has the bandwidth"
 
     def check_candidates(self, demand: Demand) -> None:
         """Only when they are sent: one that leaves the fabric later must not strand the job."""
@@ -96,11 +96,13 @@ class Planner:
         if refusal := self._why_never(demand):
             raise Unsatisfiable(*refusal)
 
-    def access(self, demand: Demand, closed: Closed) -> Access:
-        """A job that names spares and needs them gets them, or it would wait for good."""
+    def access(self, demand: Demand, tenant: str, now: float, duration_s: float | None) -> Access:
+        # A job that names spares and needs them gets them, or it would wait for good.
         is_named = bool(demand.hosts or demand.candidates) and self.outlook.spare.any()
         needs_spares = bool(is_named) and not self.has_hosts(demand, self.outlook.idle(Access()))
-        return Access(closed, needs_spares, minds_peaks(demand) and not demand.hosts)
+        # A reservation is made beside guarantees alone, so peaks must not keep its tenant out.
+        minds = minds_peaks(demand) and not (demand.hosts or self.standing.is_open_to(tenant, now))
+        return Access(self.standing.closed_to(tenant, now, duration_s), needs_spares, minds)
 
     def has_hosts(self, demand: Demand, room: Room) -> bool:
         """By count alone. Without that, no search can succeed."""
@@ -163,7 +165,8 @@ class Planner:
             return explain.short_of_hosts(self._pools_for(demand), room, outlook.held, spare)
         if refusal := self._why_never(demand):
             return Reason(Code.FABRIC, refusal[1])
-        return explain.short_of_bandwidth(demand, closest, room, self.ledger, self.capacity)
+        plain = outlook.now(access._replace(minds_peaks=False))
+        return explain.short_of_bandwidth(demand, closest, room, plain, self.ledger, self.capacity)
 
     def adopt(self, demand: Demand) -> Offer | Reason:
         """The job is on its hosts already, so only another job on the same GPUs refuses it."""
@@ -172,7 +175,8 @@ class Planner:
         offer = place_pinned(demand, pinned, room)
         if offer is None:
             return explain.pinned_hosts_busy(pinned, room, np.zeros_like(self.outlook.held))
-        return replace(offer, granted_gbps=offer.wanted_gbps)
+        load = self._load(demand, offer.hosts, offer.gpu_indices)
+        return replace(offer, load=load, granted_gbps=offer.wanted_gbps)
 
     def rebuild_claim(
         self,
@@ -185,10 +189,15 @@ class Planner:
     ) -> Claim:
         """From what is stored of a job. Its hosts may since have left the fabric."""
         hosts = np.array([self.topology.host_index.get(name, ABSENT) for name in host_names])
+        load = self._load(demand, hosts, gpu_indices)
+        return Claim(owner, tenant, hosts, gpu_indices, load, gbps)
+
+    def _load(self, demand: Demand, hosts: Ints, gpu_indices: GpuIndices) -> Load:
+        """As after a restart. An offer that does not fit in full may lack its peaks."""
         load = job_load(self.topology, demand.grid, hosts, gpu_indices)
         if (hosts != ABSENT).all():
             load, _ = with_peaks(self.topology, demand, hosts, gpu_indices, load)
-        return Claim(owner, tenant, hosts, gpu_indices, load, gbps)
+        return load
 
     def _find_why_never(self, demand: Demand) -> tuple[str, str] | None:
         try:
@@ -203,7 +212,7 @@ class Planner:
         return "gbps", (
             f"even on an empty fabric, the best placement found needs {figure(needed)} Gbit/s "
             f"on the {self.topology.cut_name(cut)}, where there is "
-            f"{figure(self.topology.nominal_gbps[cut])}"
+            f"{figure(self.topology.solo_gbps[cut])}"
             + (f"; it would fit with gbps={most:.10g}" if most else "")
         )
 

@@ -221,8 +221,7 @@ class Queue:
         return Need(self._planner, waiter.job, waiter.line, self._access(waiter, now), ahead)
 
     def _access(self, waiter: Waiter, now: float) -> Access:
-        closed = self._planner.standing.closed_to(waiter.line.tenant, now, waiter.duration_s)
-        return self._planner.access(waiter.line.demand, closed)
+        return self._planner.access(waiter.line.demand, waiter.line.tenant, now, waiter.duration_s)
 
     def _review_by(self, time: float) -> None:
         self.review_at = min(self.review_at, time)

@@ -70,10 +70,10 @@ class Shortfall:
             text += f"; {', '.join(holders)}"
         if not self.start_gbps:
             return f"{text}. No lower rate would let it start now"
-        return (
-            f"{text}. It could start now with gbps={self.start_gbps:.10g}, "
-            f"rather than {figure(self.wanted_gbps)}"
-        )
+        text += f". It could start now with gbps={self.start_gbps:.10g}, "
+        if self.start_gbps >= round_down(self.wanted_gbps):
+            return f"{text}since a job that names its rate keeps no peaks clear"
+        return f"{text}rather than {figure(self.wanted_gbps)}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -89,6 +89,14 @@ class Room:
     def headroom(self, cuts: Ints | slice) -> Floats:
         return self.capacity_gbps[cuts] * (1 + TOLERANCE) - self.booked_gbps[cuts]
 
+    def most_for_one(self, cuts: Ints, gbps: Floats) -> Floats:
+        """Of these cuts' capacities. A job's own flows coincide, so it is never overbooked."""
+        return gbps / np.where(self.topology.cuts.level[cuts], self.topology.fabric.overbooking, 1)
+
+    def fitting(self, load: Load) -> float:
+        """The highest rate that fits now."""
+        return self._fitting(load, self.capacity_gbps, TOLERANCE)
+
     def rank(self, offer: Offer) -> tuple[float, ...]:
         """Lower is better: one that can start, in full, and then close, fast and light."""
         on_uplinks = offer.load.above(len(self.topology.nics))[1].sum()
@@ -107,10 +115,10 @@ class Room:
     def tightest_cut(self, demand: Demand, offer: Offer) -> tuple[int, float]:
         """The cut that keeps the offer from starting, and the Gbit/s that it wants there."""
         cuts, per_gbps = offer.load.cuts, offer.load.per_gbps
-        left = self.headroom(cuts)
+        left = self._left(cuts, self.capacity_gbps, TOLERANCE)
         if demand.gbps is None and offer.fitting_gbps >= _LEAST_USEFUL_GBPS:
             # It would start slower past a fault, so what stops it is another job.
-            left = self.topology.nominal_gbps[cuts] - self.booked_gbps[cuts]
+            left = self._left(cuts, self.topology.nominal_gbps, 0)
         needed = per_gbps * offer.wanted_gbps
         if self.minds_peaks:
             needed += offer.load.past(offer.wanted_gbps)
@@ -124,7 +132,7 @@ class Room:
         alone = min(line, load.rate_within(topology.solo_gbps[load.cuts]))
         # With no way through at all, ask for the usual rate, so that the refusal has a figure.
         wanted = demand.gbps or default_guarantee(demand, line, alone or line)
-        fitting = self._fitting(load, self.capacity_gbps, TOLERANCE)
+        fitting = self.fitting(load)
         granted = wanted if fitting >= wanted else None
         may_start_slower = granted is None and demand.gbps is None and fitting >= _LEAST_USEFUL_GBPS
         if may_start_slower and self._fitting(load, topology.nominal_gbps, TOLERANCE) >= wanted:
@@ -142,8 +150,11 @@ class Room:
         return Offer(hosts, gpu_indices, load, alone, wanted, fitting, granted, delay)
 
     def _fitting(self, load: Load, cut_gbps: Floats, tolerance: float) -> float:
-        topology, capacity = self.topology, cut_gbps[load.cuts] * (1 + tolerance)
-        left = capacity - self.booked_gbps[load.cuts]
-        if (factor := topology.fabric.overbooking) > 1:
-            left = np.minimum(left, capacity / np.where(topology.cuts.level[load.cuts], factor, 1))
-        return load.rate_within(left)
+        return load.rate_within(self._left(load.cuts, cut_gbps, tolerance))
+
+    def _left(self, cuts: Ints, cut_gbps: Floats, tolerance: float) -> Floats:
+        capacity = cut_gbps[cuts] * (1 + tolerance)
+        left = capacity - self.booked_gbps[cuts]
+        if self.topology.fabric.overbooking > 1:
+            return np.minimum(left, self.most_for_one(cuts, capacity))
+        return left

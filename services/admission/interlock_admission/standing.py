@@ -112,6 +112,11 @@ class Standing:
         others = (one for one in self._reservations.values() if one.tenant != tenant)
         return tuple(one for one in others if one.overlaps(now, end))
 
+    def is_open_to(self, tenant: str, now: float) -> bool:
+        """Whether it has a reservation to draw on."""
+        own = (one.window for one in self._reservations.values() if one.tenant == tenant)
+        return any(start <= now < end for start, end in own)
+
     def booked(self, closed: Closed) -> Floats:
         """For each cut: what jobs have, and what is left of these reservations."""
         ledger = self._ledger
