@@ -59,3 +59,13 @@ def test_a_job_that_is_back_within_its_quota_is_reprieved(cluster):
     cluster.queue("lender", 24, tenant="b")
     cluster.tenant("a", priority=7, max_gpus=32)
     assert cluster.states("borrows") == ["admitted"]
+
+
+@pytest.mark.parametrize(("gpus", "told"), [(8, ["small"]), (16, ["large"]), (24, [])])
+def test_no_borrower_leaves_in_vain_because_the_next_then_stops_borrowing(cluster, gpus, told):
+    cluster.admit("large", 16, preemptible=True)
+    cluster.sleep(1)
+    cluster.admit("small", 8, preemptible=True)
+    cluster.tenant("a", priority=7, max_gpus=16, borrow_gpus=100)
+    cluster.queue("lender", gpus, tenant="b")
+    assert list(cluster.state.runners.notices) == told

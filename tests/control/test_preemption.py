@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 from itertools import combinations
 
 import pytest
@@ -170,6 +171,40 @@ def test_a_fault_on_the_cleared_hosts_moves_the_notice():
     cluster.queue("high", 8)
     cluster.hold("a2")
     assert told(cluster) == {"a1"}
+
+
+def test_a_victim_past_its_grace_stays_once_its_preemptor_has_started():
+    cluster = Cluster(racks(2), grace_s=10)
+    cluster.admit("low", 8, **LOW)
+    cluster.do(SetSpares(SparePolicy(1)))
+    cluster.queue("high", 8)
+    cluster.sleep(10)
+    assert told(cluster) == {"low"}
+    cluster.do(SetSpares(SparePolicy(0)))
+    assert cluster.states("high", "low") == ["admitted", "admitted"]
+
+
+def test_victims_stay_once_their_preemptor_is_told_to_leave_itself():
+    cluster = Cluster(racks(3))
+    cluster.admit("middle", 16, hosts=["a1", "a2"], priority=1, preemptible=True)
+    cluster.admit("low", 8, **LOW)
+    cluster.do(ReplaceHost("middle", "a1", "a test"))
+    cluster.queue("high", 8, hosts=["a2"])
+    cluster.sleep(1)
+    assert told(cluster) == {"middle"}
+
+
+def test_a_job_starts_at_once_if_the_choice_of_victims_finds_that_it_needs_none():
+    def missing(demand, pool, room):
+        """A search may miss a placement among bookings."""
+        offer = place(demand, pool, room)
+        return replace(offer, granted_gbps=None) if room.booked_gbps.any() else offer
+
+    cluster = Cluster(racks(4))
+    cluster.admit("low", 16, hosts=["a3", "a4"], **LOW)
+    cluster.state = State(cluster.state.records, cluster.state.rules, 0, missing)
+    cluster.queue("high", 16)
+    assert cluster.states("high", "low") == ["admitted", "admitted"]
 
 
 def least_harm(jobs, is_enough):

@@ -1,6 +1,7 @@
 """Whom a job may preempt: those of lower priority, and those on quota that it has lent."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from interlock_admission.ledger import Ledger
@@ -47,6 +48,20 @@ class Eligibility:
             untold = (one for one in self._runners.preemptible.values() if not one.notice)
             self._untold[right] = [one for one in untold if self.allows(right, one)]
         return self._untold[right]
+
+    def past_the_loan(self, right: Right, victims: Collection[Runner]) -> set[str]:
+        """The untold ones that would no longer borrow, were the others to leave first."""
+        leaving: Counter[str] = Counter()
+        for one in victims:
+            leaving[one.tenant] += one.gpus
+        found, used = set(), self._ledger.gpus_by_tenant
+        lent = (one for one in victims if not one.notice and self.priority(one) >= right.priority)
+        for one in sorted(lent, key=lambda one: (one.gpus, one.job)):
+            quota = self._tenants[one.tenant].max_gpus or 0
+            if used[one.tenant] - leaving[one.tenant] + one.gpus <= quota:
+                leaving[one.tenant] -= one.gpus
+                found.add(one.job)
+        return found
 
     def _refresh(self) -> None:
         if self._known_at != (mark := (self._runners.version, self._ledger.version)):

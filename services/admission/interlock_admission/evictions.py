@@ -17,7 +17,7 @@ from interlock_admission.needs import Need
 from interlock_admission.outlook import SetAside, without
 from interlock_admission.planner import Planner
 from interlock_admission.quotas import Quotas
-from interlock_admission.room import Room
+from interlock_admission.room import Offer, Room
 from interlock_admission.running import Notice, Runner, Runners
 from interlock_admission.tenants import Tenant
 from interlock_admission.victims import Choice, Chooser
@@ -64,6 +64,17 @@ class Evictions:
         for job, one in self.under_way.items():
             gpus[one.need.line.tenant] += one.need.more_gpus * (job != but)
         return gpus
+
+    def cleared_for(self, job: str) -> Offer | None:
+        """What is kept for a waiting job, if it can start there now."""
+        planner, one = self._planner, self.under_way[job]
+        room = planner.outlook.now(one.need.access)
+        return planner.offer_on(one.need.demand, one.aside.offer, room)
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether a running job that preempts has since been told to leave itself."""
+        return not self._runners.notices.keys().isdisjoint(self.under_way)
 
     def next_lapse(self, now: float) -> float:
         ends = (notice.since + self._grace_s for notice in self._runners.notices.values())
@@ -164,6 +175,17 @@ class Evictions:
         return self._last_room[1]
 
     def _choose(self, need: Need, runners: list[Runner], now: float) -> Steps[Choice | None]:
+        """Victims leave in any order, and the need must still have a right to the last of them."""
+        choice = yield from self._choose_among(need, runners, now)
+        chosen = [self._runners.by_job[one.claim.owner] for one in choice.victims] if choice else []
+        right = self._eligibility.right_of(need.line)
+        if not self._eligibility.past_the_loan(right, chosen):
+            return choice
+        spared = self._eligibility.past_the_loan(right, runners)
+        rest = [one for one in runners if one.job not in spared]
+        return (yield from self._choose_among(need, rest, now))
+
+    def _choose_among(self, need: Need, runners: list[Runner], now: float) -> Steps[Choice | None]:
         outlook, claims = self._planner.outlook, self._planner.ledger.claims
         yield from outlook.prepare()
         candidates = []

@@ -98,12 +98,10 @@ class Queue:
             return self._need(waiter, now) if waiter else need_of_runner(job)
 
         yield from self.evictions.renew(need_of, now, freed)
-        for job, one in list(self.evictions.under_way.items()):
-            if waiter := self._waiters.get(job):
-                room = self._planner.outlook.now(one.need.access)
-                if offer := self._planner.offer_on(one.need.demand, one.aside.offer, room):
-                    self.remove(waiter)
-                    yield waiter, offer
+        for job in list(self.evictions.under_way):
+            if (waiter := self._waiters.get(job)) and (offer := self.evictions.cleared_for(job)):
+                self.remove(waiter)
+                yield waiter, offer
 
     def review(self, now: float, freed: bool) -> Iterator[Step]:
         """Tries the jobs in turn.
@@ -155,7 +153,7 @@ class Queue:
                 heapq.heappush(turns, (turn_of(group.waiters[place]), place, group))
         self.reasons.preemptors = frozenset(self.evictions.under_way)
         self._review_by(self.evictions.next_lapse(now))
-        if self._effort.is_unfinished:
+        if self._effort.is_unfinished or self.evictions.is_outdated:
             self._review_by(now + _RESUME_S)
 
     def _try(self, group: Group, place: int, now: float, freed: bool) -> Generator[Step, None, int]:
@@ -185,6 +183,10 @@ class Queue:
         self._review_by(order.next_change([waiter], now))
         could_preempt = not by_quota and (yield from self._preempt(waiter, now))
         if waiter.job in self.evictions.under_way:
+            if could_preempt and (offer := self.evictions.cleared_for(waiter.job)):
+                self.remove(waiter)  # the choice of victims has found what the search missed
+                yield waiter, offer
+                return place
             return place + 1
         if starts_at := (yield from order.protect(waiter, verdict, access, now, freed)):
             self.reasons.tell_job(waiter, replace(verdict, starts_at=starts_at))

@@ -32,7 +32,9 @@ def finish(edit: Edit, job_id: str) -> None:
     """The job has what it needed. Whatever else was kept for it is handed out."""
     evictions = edit.state.queue.evictions
     if job_id in evictions.under_way:
-        give(edit, evictions.end(job_id))
+        edit.state.review_soon()
+    if notices := evictions.end(job_id):  # victims past their grace outlast what was kept
+        give(edit, notices)
         edit.state.review_soon()
 
 
