@@ -97,6 +97,58 @@ def test_only_adaptive_routing_spares_a_slow_link_and_both_go_round_a_dead_one(r
     assert steps == pytest.approx([1, slowed, 2, math.inf, 2, 1])
 
 
+def test_a_job_goes_back_to_a_distant_link_that_is_repaired():
+    """Each plane has a core of its own, so the job touched neither end while it was down."""
+    fabric = racks(1, 1)
+    fabric["switches"] = [one for one in fabric["switches"] if one["tier"] == 1]
+    fabric["links"] = [one for one in fabric["links"] if one["b"] != "spine"]
+    for plane in "01":
+        fabric["switches"].append({"name": f"core{plane}", "tier": 3})
+        for rack in "ab":
+            fabric["switches"].append({"name": (spine := f"spine-{rack}{plane}"), "tier": 2})
+            fabric["links"] += [link(f"leaf-{rack}", spine, 400), link(spine, f"core{plane}", 400)]
+    rig = Rig(fabric)
+    rig.set_link("spine-a0-core0", 0)
+    assert rig.start("job", "a1 b1", talk(RING, 2)) == pytest.approx(2)
+    rig.set_link("spine-a0-core0", 400)
+    assert rig.step("job") == pytest.approx(1)
+
+
+def test_a_bond_carries_on_over_its_other_leg():
+    fabric = racks(2, nics=1, gpus=1)
+    fabric["switches"].append({"name": "pair", "tier": 1})
+    fabric["links"] += [link(host, "pair", 100, "n0") for host in ("a1", "a2")]
+    fabric["links"].append(link("pair", "spine", 800))
+    rig = Rig(fabric)
+    steps = [rig.start("job", "a1 a2", talk(RING, 2, gpus=1))]
+    for leaf, gbps in (("pair", 0), ("leaf-a", 0), ("pair", 100), ("leaf-a", 100)):
+        rig.set_link(f"a1:n0-{leaf}", gbps)
+        steps.append(rig.step("job"))
+    assert steps == pytest.approx([1, 2, math.inf, 2, 1])
+
+
+def test_a_thin_link_between_two_leaves_is_no_short_cut():
+    fabric = racks(1, 1)
+    fabric["links"].append(link("leaf-a", "leaf-b", 10))
+    assert Rig(fabric).start("job", "a1 b1", talk(RING, 2)) == pytest.approx(1)
+
+
+def test_a_host_that_lacks_a_nic_slows_its_job():
+    fabric = racks(3, nics=2)
+    fabric["links"] = [one for one in fabric["links"] if one["id"] != "a3:n1-leaf-a"]
+    assert Rig(fabric).start("job", "a2 a3", talk(RING, 2)) == pytest.approx(2)
+
+
+def test_where_no_switch_joins_the_rails_each_flow_keeps_to_one_that_both_ends_have():
+    fabric = racks(2, nics=2, gpus=2, rails=2)
+    fabric["switches"] = [one for one in fabric["switches"] if one["tier"] == 1]
+    fabric["links"] = [one for one in fabric["links"] if one["b"] != "spine"]
+    rig = Rig(fabric)
+    behaviour = Behaviour(0.0, (talk(RING, 2, gpus=1),))
+    rig.network.start("job", behaviour, np.array([0, 1]), ((0,), (1,)), seed=0)
+    assert rig.step("job") == pytest.approx(1)
+
+
 def test_ecmp_collides_as_balls_fall_into_bins():
     """8 queue pairs each way choose between 2 spines, and the fullest of the four decides."""
     rig = Rig(two_spines(), Routing.ECMP)
@@ -196,8 +248,8 @@ def test_max_min_equals_a_filling_in_fractions(seed):
 def test_what_enters_a_switch_leaves_it(routing):
     rng = np.random.default_rng(0)
     for seed in range(15):
-        fabric = topology_of(random_fabric(random.Random(seed))).fabric
-        routes, switches = Routes(fabric, routing), len(fabric.switches)
+        topology = topology_of(random_fabric(random.Random(seed)))
+        routes, switches = Routes(topology, routing), len(topology.fabric.switches)
         source, target = rng.choice(routes.head[routes.tail < 0], (2, 20))
         gbps = rng.random(20)
         load = routes.carry(source, target, gbps, rng if routing is Routing.ECMP else None)

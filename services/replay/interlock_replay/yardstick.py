@@ -17,7 +17,7 @@ class Yardstick:
 
     def __init__(self, topology: Topology) -> None:
         topology = _plain(topology)
-        self._routes = Routes(topology.fabric, Routing.ADAPTIVE)
+        self._routes = Routes(topology, Routing.ADAPTIVE)
         self._wirer = Wirer(topology, self._routes, queue_pairs=1)
         self._planners = {
             policy: Planner(topology, {}, (), (), {}, policy.place) for policy in POLICIES.values()
@@ -42,13 +42,15 @@ class Yardstick:
             for policy, planner in self._planners.items()
         )
         offers = {one.hosts.tobytes(): one for one in verdicts if one}
-        return [
+        costs = [
             [
                 (phase.speed(self._routes.gbps), phase.latency_s / phase.talk.collectives)
                 for phase in self._wirer.phases(behaviour, offer.hosts, offer.gpu_indices, seed=0)
             ]
             for offer in offers.values()
         ]
+        at_line_rate = [(1.0, 0.0)] * len(behaviour.talks)
+        return [own for own in costs if all(speed for speed, _ in own)] or [at_line_rate]
 
 
 def _plain(topology: Topology) -> Topology:

@@ -51,7 +51,7 @@ class Network:
     def __init__(
         self, topology: Topology, routing: Routing, queue_pairs: int = DEFAULT_QUEUE_PAIRS
     ) -> None:
-        self._routes = Routes(topology.fabric, routing)
+        self._routes = Routes(topology, routing)
         self._wirer = Wirer(topology, self._routes, queue_pairs)
         self._ceiling_gbps = np.full(len(self._routes.gbps), np.inf)
         self._peak_gbps = np.zeros(len(self._routes.gbps))
@@ -60,7 +60,9 @@ class Network:
         self._versions = count(1)
         self._to_route: set[str] = set()
         self._changed_wires: list[int] = []
-        self._changed_switches: list[int] = []
+        self._reroute_at: list[int] = []
+        """Switches and hosts, numbered as the ends of wires."""
+        self._spines = [n for n, one in enumerate(topology.fabric.switches) if one.tier > 1]
         self._is_stale = False
 
     def start(
@@ -78,16 +80,18 @@ class Network:
 
     def set_link(self, link: int, gbps: float) -> None:
         routes = self._routes
+        was_up, ends = routes.gbps.item(link) > 0, [routes.tail.item(link), routes.head.item(link)]
         routes.set_link(link, gbps)
         self._changed_wires += [link, routes.back(np.array([link])).item()]
-        if min(ends := [routes.tail.item(link), routes.head.item(link)]) >= 0:
-            self._changed_switches += ends
+        if min(ends) >= 0:  # a job that went round a dead link may be near neither end
+            self._reroute_at += ends if was_up else ends + self._spines
+        elif was_up != (gbps > 0):  # it may be a leg of a bond
+            self._reroute_at.append(min(ends))
 
     def set_ceilings(self, gbps_by_nic: Mapping[int, float]) -> None:
         """A NIC holds all that its lane sends, wherever that is going. Infinity lifts one."""
-        first = self._wirer.first_of_nic
         for nic, gbps in gbps_by_nic.items():
-            wires = self._wirer.sending_wires[first[nic] : first[nic + 1]].tolist()
+            wires = self._wirer.ports.of_nic(nic).tolist()
             for wire in wires:
                 self._ceiling_gbps[wire] = gbps / len(wires)
             self._changed_wires += wires
@@ -118,8 +122,8 @@ class Network:
             changed = np.zeros(len(capacity), dtype=bool)
             changed[self._changed_wires] = True
             touched |= {name for name, job in self._jobs.items() if changed[job.wires].any()}
-        if self._changed_switches:
-            beside = np.isin(self._routes.head, self._changed_switches)
+        if self._reroute_at:
+            beside = np.isin(self._routes.head, self._reroute_at)
             for name, job in self._jobs.items():
                 if beside[job.wires].any() or not all(phase.routed for phase in job.phases):
                     self._to_route.add(name)
@@ -139,7 +143,7 @@ class Network:
             job.wires = np.flatnonzero(peak)
             job.peak_gbps, job.version = peak[job.wires], next(self._versions)
             self._peak_gbps[job.wires] += job.peak_gbps
-        self._to_route, self._changed_wires, self._changed_switches = set(), [], []
+        self._to_route, self._changed_wires, self._reroute_at = set(), [], []
         return in_order
 
     def _crowds(self) -> Iterator[list[str]]:

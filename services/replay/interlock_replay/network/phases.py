@@ -1,14 +1,17 @@
 """A placed job's step: computing, and then one phase on the wires for each of its dimensions."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
+from statistics import multimode
 
 import numpy as np
 
 from interlock_admission.demand import Axis
 from interlock_admission.load import GpuIndices
 from interlock_replay.network.collectives import Exchange, exchange
+from interlock_replay.network.ports import Ports
 from interlock_replay.network.routes import NoRoute, Routes, Routing
 from interlock_topology.arrays import Floats, Ints, sum_by
 from interlock_topology.topology import NVLINK, Topology
@@ -17,8 +20,6 @@ RACK_LATENCY_S = 3e-6
 LATENCY_BY_DISTANCE = (0, 1, 7, 15, 30)  # one node, a rack, a zone, a building, and beyond
 MOST_HASHED = 2**15
 """Queue pairs between racks, in one phase. More are sprayed, as so many spread nearly evenly."""
-
-_MOST_CHANNELS = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,16 +71,8 @@ class Wirer:
         self._topology = topology
         self._routes = routes
         self._queue_pairs = queue_pairs
-        nic = topology.nics.of_link
-        links = np.flatnonzero(nic >= 0)
-        wires = np.where(routes.tail[links] < 0, links, routes.back(links))
-        self.sending_wires: Ints = wires[np.lexsort((routes.head[wires], nic[links]))]
-        """In order of NIC."""
-        self.first_of_nic: Ints = np.searchsorted(
-            np.sort(nic[links]), np.arange(len(topology.nics) + 1)
-        )
-        by_host = np.split(self.sending_wires, self.first_of_nic[topology.nics.start[1:-1]])
-        self._ports: list[list[int]] = [own.tolist() for own in by_host]
+        self.ports = Ports(topology, routes)
+        self._line_gbps = _usual_line_gbps(topology)
 
     def phases(
         self, behaviour: Behaviour, hosts: Ints, gpu_indices: GpuIndices, seed: int
@@ -88,9 +81,9 @@ class Wirer:
         domains = self._topology.domain_of[NVLINK, hosts]
         number = {domain: n for n, domain in enumerate(dict.fromkeys(domains.tolist()))}
         nodes = tuple(number[domain] for domain in domains.tolist())
-        channels = self._channels(hosts, gpu_indices, nodes)
+        channels = self.ports.channels(hosts, gpu_indices, nodes)
         a_host = hosts[np.unique(nodes, return_index=True)[1]]
-        line_gbps = float(self._topology.line_gbps[hosts].min())
+        line_gbps = float(self._line_gbps[hosts].min())
         phases = []
         for index, talk in enumerate(behaviour.talks):
             flows = exchange(talk.axis, tuple(map(len, gpu_indices)), nodes)
@@ -107,25 +100,6 @@ class Wirer:
             weight = flows.peers / float(gbps[channels].max())
             phases.append(Phase(talk, wires, gbps[wires], weight, latency_s))
         return phases
-
-    def _channels(self, hosts: Ints, gpu_indices: GpuIndices, nodes: tuple[int, ...]) -> Ints:
-        """Sending wires, as [node, channel]. A channel keeps to one rail, as PXN has it."""
-        by_node: list[list[tuple[float, int]]] = [[] for _ in range(max(nodes) + 1)]
-        sizes = self._topology.gpus[hosts].tolist()
-        for host, size, indices, node in zip(
-            hosts.tolist(), sizes, gpu_indices, nodes, strict=True
-        ):
-            ports, count = self._ports[host], len(self._ports[host])
-            near = range(count) if len(indices) == size else _near(indices, size, count)
-            by_node[node] += [(port / count, ports[port]) for port in near]
-        counts = {len(own) for own in by_node}
-        width = max(*counts, min(math.lcm(*counts), _MOST_CHANNELS))
-        return np.array(
-            [
-                [own[channel * len(own) // width][1] for channel in range(width)]
-                for own in map(sorted, by_node)
-            ]
-        )
 
     def _load(self, flows: Exchange, channels: Ints, seed: tuple[int, int]) -> Floats:
         routes, width = self._routes, channels.shape[1]
@@ -168,7 +142,12 @@ class Wirer:
         return times * RACK_LATENCY_S
 
 
-def _near(indices: tuple[int, ...], gpus: int, ports: int) -> set[int]:
-    """The ports beside these GPUs, with both dealt out in order."""
-    runs = (range(i * ports // gpus, math.ceil((i + 1) * ports / gpus)) for i in indices)
-    return {port for run in runs for port in run}
+def _usual_line_gbps(topology: Topology) -> Floats:
+    """By host: the commonest among those like it, so a missing or slow NIC costs its job time."""
+    alike = defaultdict(list)
+    for number, host in enumerate(topology.hosts):
+        alike[host.gpu_type, host.gpus].append(number)
+    usual = np.empty(len(topology.hosts))
+    for hosts in alike.values():
+        usual[hosts] = max(multimode(topology.line_gbps[hosts].tolist()))
+    return usual

@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from interlock_topology.arrays import Floats, Ints, ranges, run_starts, sum_by
-from interlock_topology.fabric import Fabric
+from interlock_topology.arrays import Floats, Ints, components, ranges, run_starts, sum_by
+from interlock_topology.topology import Topology
 
 _UNREACHED = -1
 _TABLE_ENTRIES = 30_000_000
@@ -29,14 +29,19 @@ class NoRoute(Exception):
 class Routes:
     """A *wire* is one direction of a link: wire n is link n from a to b, and n + links is back."""
 
-    def __init__(self, fabric: Fabric, routing: Routing) -> None:
+    def __init__(self, topology: Topology, routing: Routing) -> None:
+        fabric = topology.fabric
         links, hosts = fabric.links, len(fabric.hosts)
         self.routing = routing
         self.gbps: Floats = np.tile(links.gbps, 2)
         self.tail: Ints = np.concatenate((links.a, links.b)) - hosts  # a switch, if not negative
         self.head: Ints = np.concatenate((links.b, links.a)) - hosts
         self._switches = len(fabric.switches)
-        trunks = np.flatnonzero((self.tail >= 0) & (self.head >= 0))
+        # A sideways or miscabled link would be the shortest path, and draw all the traffic.
+        counted = np.tile(topology.wiring.counted, 2)
+        trunks = np.flatnonzero((self.tail >= 0) & (self.head >= 0) & counted)
+        self.plane: Ints = components(self._switches, self.tail[trunks], self.head[trunks])
+        """Equal for the switches that reach each other when every link is up."""
         self._out = trunks[np.argsort(self.tail[trunks], kind="stable")]
         self._first_out = np.searchsorted(self.tail[self._out], np.arange(self._switches + 1))
         self._table = lru_cache(_TABLE_ENTRIES // (self._switches + 1))(self._find_table)
