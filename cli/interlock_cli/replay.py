@@ -169,4 +169,4 @@ def _print_reports(reports: dict[str, Figures]) -> None:
             click.echo()
             print_table((label.upper(), "POLICY", *_HEADINGS), rows)
     click.echo()
-    print_fields(tables.notes(next(iter(reports.values()))))
+    print_fields(tables.notes(reports))

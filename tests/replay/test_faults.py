@@ -70,6 +70,14 @@ def test_what_a_spare_saves_and_costs_equals_a_sum_by_hand(replay):
     assert faults["spares_cost_gpu_hours_while_jobs_waited"] == 8 * 1
 
 
+def test_a_job_that_would_need_the_spares_is_counted(replay):
+    trace = "submit,duration,gpus\n0,100,8\n10,100,48\n20,100,16\n"
+    result = replay("host,start,end\na1,50,60\n", trace=trace)
+    assert (result["jobs"], result["completed"], result["refused"]) == (3, 2, 1)
+    assert result["refusals"][0].startswith("line 3: it never started: ")
+    assert "spare" in result["refusals"][0]
+
+
 def test_the_check_for_faulty_hosts_can_fail(replay, monkeypatch):
     monkeypatch.setattr("interlock_admission.planner.Planner.set_held", lambda *_: None)
     faults = "host,start,end\n" + "".join(f"{host},0,864000\n" for host in ("a1", "b1"))

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from interlock_replay.trace import SACCT_FORMAT
-from support.fabrics import racks
+from support.fabrics import link, racks
 
 
 @pytest.fixture
@@ -68,6 +68,8 @@ def test_a_baseline_starts_what_interlock_keeps_waiting_and_both_jobs_are_slowed
     "faults",
     [
         "link,start,end,gbps\nleaf-a-spine,100,400,400\n",
+        "link,start,end\nleaf-a-spine,2026-01-01T00:00:00,2026-01-01T00:01:40\n",
+        "link,start,end,Gbit/s\nleaf-a-spine,100,400,400\n",
         "Links\nLINK;Start;End\nleaf-a-spine;100;200\n",
     ],
 )
@@ -113,6 +115,25 @@ def test_generated_jobs_repeat_by_seed_and_the_page_keeps_names_as_text(cli, tmp
     assert html.count("<polyline") == 4 * 4
     assert "By size, under faults" in html
     assert "By priority, healthy" in html
+
+
+def test_a_job_that_only_one_policy_refuses_is_named_whichever_comes_first(replay):
+    trace = "submit,duration,gpus,gbps\n0,100,16,90\n"
+    printed = replay(trace, racks(1, 1, uplink=100), "--policy", "blind", "--policy", "interlock")
+    assert re.search("Never fits +line 2: .* [(]interlock[)]", printed)
+    assert "the policies completed different jobs" in printed
+
+
+def test_a_job_whose_hosts_have_no_rail_in_common_is_counted(replay):
+    """b1 joins the two leaves into one rack, but forwards nothing."""
+    fabric = racks(1, 1, 1, nics=1, gpus=2)
+    fabric["hosts"][1]["gpus"] = 1
+    fabric["switches"] = [{"name": name, "tier": 1} for name in ("leaf-a", "leaf-c")]
+    ports = ("a1", "leaf-a"), ("b1", "leaf-a"), ("b1", "leaf-c"), ("c1", "leaf-c")
+    fabric["links"] = [link(host, leaf, 100, leaf) for host, leaf in ports]
+    trace = "submit,duration,gpus\n0,100,4\n10,100,2\n"
+    for result in json.loads(replay(trace, fabric, "--json", "--policy", "all")).values():
+        assert (result["completed"], result["refused"]) == (1, 1)
 
 
 def test_a_trace_in_which_nothing_fits_has_no_figures(replay):

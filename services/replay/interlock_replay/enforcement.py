@@ -30,7 +30,7 @@ class Enforcement:
             if len(cuts := claim.load.cuts)
             and (
                 cuts.item(-1) >= len(topology.nics)
-                or len(claim.gpu_indices[0]) < topology.gpus.item(claim.hosts.item(0))
+                or len(claim.gpu_indices[0]) < topology.gpus[claim.hosts].max()
             )
         }
         changed = self._running.follow(state.records, claims)

@@ -4,8 +4,9 @@ import random
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from interlock_replay.link_faults import LinkFault
 from interlock_replay.spans import LONGEST_S, read_spans
 from interlock_replay.times import UNITS, TimeStyle
 from interlock_topology.errors import InputError
@@ -22,6 +23,9 @@ class Fault:
     host: str
     start_s: float
     end_s: float
+
+
+_Timed = TypeVar("_Timed", Fault, LinkFault)
 
 
 def read_faults(path: Path, style: TimeStyle) -> list[Fault]:
@@ -60,13 +64,16 @@ def onto(topology: Topology, faults: list[Fault], seed: int) -> tuple[list[Fault
     return [replace(fault, host=host[fault.host]) for fault in faults], [mapped]
 
 
-def during(faults: list[Fault], first_s: float, last_s: float) -> tuple[list[Fault], list[str]]:
+def during(
+    faults: list[_Timed], first_s: float, last_s: float, what: str = "fault"
+) -> tuple[list[_Timed], list[str]]:
     """Faults from another time than the jobs' are moved to start with them."""
-    if faults[0].start_s <= last_s and first_s <= max(fault.end_s for fault in faults):
+    start_s = min(fault.start_s for fault in faults)
+    if start_s <= last_s and first_s <= max(fault.end_s for fault in faults):
         return faults, []
-    shift = first_s - faults[0].start_s
-    moved = [Fault(fault.host, fault.start_s + shift, fault.end_s + shift) for fault in faults]
-    return moved, ["the first fault at the first submission, since their times do not overlap"]
+    shift = first_s - start_s
+    moved = [replace(one, start_s=one.start_s + shift, end_s=one.end_s + shift) for one in faults]
+    return moved, [f"the first {what} at the first submission, since their times do not overlap"]
 
 
 def _from_events(events: Any) -> list[Fault]:

@@ -34,7 +34,7 @@ def _parts(title: str, results: Mapping[str, Result]) -> Iterator[str]:
     yield '<meta name="viewport" content="width=device-width, initial-scale=1">'
     style = files(__package__).joinpath("page.css").read_text()
     yield f"<title>{title}</title><style>{style}</style><h1>{title}</h1><dl>"
-    yield from (f"<dt>{term}<dd>{escape(text)}" for term, text in tables.notes(first))
+    yield from (f"<dt>{term}<dd>{escape(text)}" for term, text in tables.notes(reports))
     yield '</dl><p class="key">Lower is better in every plot.'
     yield from (
         f'<span class="p{n}"><i></i>{escape(name)}</span>' for n, name in enumerate(reports)

@@ -71,7 +71,7 @@ class Toll:
 class Run:
     completed: list[Progress] = field(default_factory=list)
     refused: list[str] = field(default_factory=list)
-    """Why, for each job that the fabric could never carry."""
+    """Why, for each job that the fabric could never carry, or that was given up."""
     toll: Toll = field(default_factory=Toll)
 
 
@@ -92,7 +92,8 @@ class _Simulation:
         self._changes_of_health = sorted(starts + ends, reverse=True)
         self._changes_of_rate = changes_of_rate(topology, scenario.link_faults)[::-1]
         self._faults_on: Counter[str] = Counter()
-        self._tasks: dict[str, Task] = {}
+        self._tasks: dict[str, Task] = {}  # those that wait or run
+        self._traffic_changed = False
         self._running: dict[str, Progress] = {}
         self._stalled: dict[str, Progress] = {}
         self._endings: list[tuple[float, int, str]] = []
@@ -105,7 +106,10 @@ class _Simulation:
         self._run = Run()
 
     def run(self) -> Run:
-        while (next_event := self._next_event()) < math.inf:
+        while (next_event := self._next_event()) < math.inf or self._tasks:
+            if next_event == math.inf:
+                self._give_up()
+                next_event = self._now
             self._advance(max(self._now, min(next_event, self._state.queue.review_at)))
             self._end_jobs()
             while self._changes_of_health and self._changes_of_health[-1][0] <= self._now:
@@ -149,8 +153,21 @@ class _Simulation:
         self._tasks[job_id] = task
         request = Request(job_id, _TENANT.name, demand, task.priority, duration_s=task.limit_s)
         if refusal := self._do(commands.Submit(request)):
-            self._run.refused.append(f"line {task.number}: {refusal}")
-            self._on_done()
+            self._refuse(job_id, str(refusal))
+
+    def _refuse(self, job_id: str, why: str) -> None:
+        self._run.refused.append(f"line {self._tasks.pop(job_id).number}: {why}")
+        self._on_done()
+
+    def _give_up(self) -> None:
+        """Nothing more will happen by itself. One job goes, since others may be behind it."""
+        if job_id := next(iter(self._running), None):
+            self._refuse(job_id, "it never ended: its hosts have no rail in common")
+        else:
+            job_id = max(self._tasks, key=lambda one: self._tasks[one].demand.gpus)
+            reason = self._state.queue.reasons.of(self._state.live[job_id].waiter)
+            self._refuse(job_id, f"it never started: {reason.summary}")
+        self._do(commands.Release(job_id))
 
     def _change_health(self, is_end: bool, host: str) -> None:
         self._faults_on[host] += -1 if is_end else 1
@@ -188,7 +205,8 @@ class _Simulation:
     def _repace(self, links_changed: bool) -> None:
         if not self._network:
             return
-        if self._enforcement:
+        if self._enforcement and (links_changed or self._traffic_changed):
+            self._traffic_changed = False
             self._network.set_ceilings(self._enforcement.changes(self._state, links_changed))
         for job_id, pace in self._network.new_paces().items():
             progress = self._running[job_id]
@@ -224,6 +242,7 @@ class _Simulation:
         toll.breaker_trips += sum(event.kind is Kind.BREAKER_TRIPPED for event in changes.events)
         for job in changes.jobs.values():
             progress = self._running.get(job.id)
+            self._traffic_changed |= len(job.hosts) > 1
             if job.state is JobState.RELEASED:
                 self._finish(job.id)
             elif job.state is JobState.ADMITTED:
@@ -255,10 +274,11 @@ class _Simulation:
         heapq.heappush(self._endings, (progress.ends_at, progress.task.number, job_id))
 
     def _finish(self, job_id: str) -> None:
-        progress = self._running.pop(job_id)
-        progress.work_until(self._now)
-        progress.released_at = self._now
+        progress = self._running.pop(job_id, None)
         if self._network:
             self._network.stop(job_id)
-        self._run.completed.append(progress)
-        self._on_done()
+        if progress and self._tasks.pop(job_id, None):  # or else it was given up
+            progress.work_until(self._now)
+            progress.released_at = self._now
+            self._run.completed.append(progress)
+            self._on_done()

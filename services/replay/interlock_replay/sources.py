@@ -68,7 +68,9 @@ def assemble(sources: Sources) -> Scenario:
         assumed += [*moved, f"{restart} for a restart, and {spares} a zone"]
     link_faults: list[LinkFault] = []
     if sources.link_faults:
-        link_faults += read_link_faults(sources.link_faults, sources.time_style, topology)
+        listed = read_link_faults(sources.link_faults, sources.time_style, topology)
+        link_faults, moved = during(listed, first_s, last_s, "link fault")
+        assumed += moved
     if count := sources.generate_link_faults:
         link_faults += random_link_faults(topology, count, first_s, last_s, sources.seed)
         assumed.append(f"{counted(count, 'generated link fault')}, by seed {sources.seed}")

@@ -11,7 +11,7 @@ LONGEST_S = 1e11
 
 _START = ("start", "starttime", "timestart", "failedat")
 _END = ("end", "endtime", "timeend", "repairedat")
-_RATE = ("gbps",)
+_RATE = ("gbps", "gbits", "gbs", "rategbps", "speedgbps", "rate", "speed")
 
 
 class Span(NamedTuple):

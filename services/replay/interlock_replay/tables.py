@@ -1,6 +1,6 @@
 """The report's figures in words and units, for the terminal and the page alike."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from interlock_replay.report import Figures
@@ -102,11 +102,20 @@ def groups(reports: Mapping[str, Figures], breakdown: str) -> list[str]:
     return [name for name in dict.fromkeys([*order, *found]) if name in found]
 
 
-def notes(figures: Figures) -> list[tuple[str, str]]:
+def notes(reports: Mapping[str, Figures]) -> list[tuple[str, str]]:
+    figures = next(iter(reports.values()))
     source = "generated" if figures["workload"] == "generated" else "from a trace"
     return [
         ("Source", f"the jobs are {source}, and the network is simulated"),
         *(("Assumed", assumed) for assumed in figures["assumed"]),
         *(("Skipped", f"{why}: {count:,}") for why, count in figures["skipped_rows"].items()),
-        *(("Never fits", why) for why in figures["refusals"]),
+        *_refusals(reports),
     ]
+
+
+def _refusals(reports: Mapping[str, Figures]) -> Iterator[tuple[str, str]]:
+    for why in dict.fromkeys(why for one in reports.values() for why in one["refusals"]):
+        by = [policy for policy, one in reports.items() if why in one["refusals"]]
+        yield "Never fits", why if len(by) == len(reports) else f"{why} ({', '.join(by)})"
+    if len({one["completed"] for one in reports.values()}) > 1:
+        yield "Take care", "the policies completed different jobs, so their figures do not compare"
