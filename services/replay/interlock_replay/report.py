@@ -28,8 +28,10 @@ def report(scenario: Scenario, run: Run) -> Figures:
     has_network = scenario.routing is not None
 
     def distance(job: Progress) -> tuple[int, str]:
+        if len(job.hosts) == 1:
+            return 0, "host"
         level = topology.span(_hosts(topology, job)) + topology.has_nvlink_domains
-        return (level, levels[level]) if len(job.hosts) > 1 else (0, "host")
+        return level, levels[level]
 
     def by(group: Callable[[Progress], tuple[int, str]]) -> dict[str, Figures]:
         members = defaultdict(list)
