@@ -5,7 +5,8 @@ from itertools import groupby, product
 import click
 import numpy as np
 
-from interlock_replay.policies import INTERLOCK, POLICIES
+from interlock_replay.baselines import BASELINES
+from interlock_replay.policies import INTERLOCK
 from support.replays import FABRICS, Case, print_figures, print_header, results
 
 
@@ -42,10 +43,13 @@ def verdict(figures, by_seed):
 @click.option("--jobs", default=1000, help="For each seed.")
 @click.option("--faults", default=0, help="Of links, and as many of hosts, for each seed.")
 @click.option("--trace", help="In the public data, in place of generated jobs.")
-def main(fabrics, loads, seeds, jobs, faults, trace):
+@click.option("--within", metavar="LEVEL", help="Jobs wait for one such domain, if they fit one.")
+@click.option("--baseline", "baselines", multiple=True, default=list(BASELINES))
+def main(fabrics, loads, seeds, jobs, faults, trace, within, baselines):
+    policies = INTERLOCK, *baselines
     cases = [
-        Case(fabric, policy, load, jobs, trace, faults)
-        for fabric, load, policy in product(fabrics, ["real"] if trace else loads, POLICIES)
+        Case(fabric, policy, load, jobs, trace, within, faults)
+        for fabric, load, policy in product(fabrics, ["real"] if trace else loads, policies)
     ]
     print_header("Fabric", "Load", "Policy")
     ended = results(cases, 1 if trace else seeds)

@@ -15,6 +15,7 @@ DATA = Path(__file__).parents[2] / "shared" / "data"
 FILES = (
     *("--fabric", DATA / "ibnetdiscover/selene-compute.txt.gz"),
     *("--faults", DATA / "traces/infinitehbd/fault_trace.json"),
+    *("--routing", "none"),
 )
 
 

@@ -58,6 +58,9 @@ _job_options = several(
         help="The traffic of jobs for which the trace gives none.",
     ),
     click.option(
+        "--within", metavar="LEVEL", help="Jobs wait for one such domain, if they fit one."
+    ),
+    click.option(
         "--date-order", type=click.Choice(["dmy", "mdy"]), help="For dates like 01/02/2026."
     ),
     click.option(

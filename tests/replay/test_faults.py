@@ -90,7 +90,7 @@ def test_the_real_faults_on_selene(data, cli):
     assert len(read_faults(faults, TimeStyle())) == 584
     fabric = data / "ibnetdiscover" / "selene-compute.txt.gz"
     flags = "--fabric", fabric, "--faults", faults, "--load", 0.1, "--spares", 0, "--json"
-    result = json.loads(cli("replay", *flags).stdout)["interlock"]
+    result = json.loads(cli("replay", *flags, "--routing", "none").stdout)["interlock"]
     assert result["completed"] == result["jobs"]
     toll = result["faults"]
     assert (toll["faulty_hosts"], toll["placed_on_faulty_hosts"], toll["hosts_not_back"]) == (

@@ -88,6 +88,7 @@ def test_a_link_that_is_slow_or_down_costs_its_time(replay, tmp_path, faults):
         (["--link-faults", "links"], "links: line 2: the fabric has no link 'x'"),
         (["--overbooking", "0.5"], "--overbooking must be from 1 to 4"),
         (["--html", "no/such/folder.html"], "not a file in a folder that exists"),
+        (["--within", "pod"], "no level 'pod'; its levels are rack, zone"),
         (["--trace", "links"], "not both"),
     ],
 )
@@ -95,7 +96,7 @@ def test_wrong_flags_are_refused(cli, tmp_path, monkeypatch, flags, message):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "links").write_text("link,start,end\nx,1,2\n")
     (tmp_path / "fabric").write_text(json.dumps(racks(2)))
-    status = 1 if flags[0] in ("--link-faults", "--overbooking") else 2
+    status = 2 if flags[0] in ("--html", "--trace") else 1
     assert (
         message
         in cli("replay", "--fabric", "fabric", "--generate", 3, *flags, status=status).stderr
@@ -134,6 +135,13 @@ def test_a_job_whose_hosts_have_no_rail_in_common_is_counted(replay):
     trace = "submit,duration,gpus\n0,100,4\n10,100,2\n"
     for result in json.loads(replay(trace, fabric, "--json", "--policy", "all")).values():
         assert (result["completed"], result["refused"]) == (1, 1)
+
+
+def test_within_makes_every_policy_wait_for_a_rack_unless_none_would_do(replay):
+    trace = "submit,duration,gpus\n0,100,16\n0,200,16\n1,50,16\n900,50,32\n"
+    flags = "--json", "--policy", "all", "--routing", "none", "--within", "Rack"
+    for result in json.loads(replay(trace, racks(3, 3), *flags)).values():
+        assert (result["max_wait_s"], result["spread"]) == (99, {"host": 0, "rack": 3, "zone": 1})
 
 
 def test_a_trace_in_which_nothing_fits_has_no_figures(replay):

@@ -18,7 +18,7 @@ from interlock_replay.policies import POLICIES
 from interlock_replay.report import summary
 from interlock_replay.simulation import Scenario, simulate
 from interlock_replay.trace import read_trace
-from interlock_replay.workload import build_workload
+from interlock_replay.workload import build_workload, confine
 from interlock_replay.yardstick import Yardstick
 from interlock_topology.formats import read_fabric
 from interlock_topology.generate import PRESETS, Clos, generate
@@ -48,6 +48,7 @@ class Case:
     load: float = 0.8
     jobs: int = 1000
     trace: str | None = None
+    within: str | None = None
     faults: int = 0
     """Of links, and as many of hosts."""
     routing: Routing = Routing.ADAPTIVE
@@ -70,6 +71,8 @@ def _run(case, seed):
         workload = build_workload(read_trace(DATA / case.trace), topology, "collective")
     else:
         workload = llm_mix(topology, case.jobs, case.load, seed)
+    if case.within:
+        workload = confine(workload, topology, case.within)
     last_s, rng = workload.tasks[-1].submit_s, np.random.default_rng(seed)
     faults = [
         Fault(topology.hosts[rng.integers(len(topology.hosts))].name, start_s, start_s + 4 * 3600)

@@ -18,7 +18,9 @@ class Policy:
         """A baseline books no bandwidth, and so never waits for any."""
         if self.knows_links:
             return demand
-        return Demand(demand.gpus, demand.gpus_per_host, parallelism=_NO_TRAFFIC)
+        return Demand(
+            demand.gpus, demand.gpus_per_host, parallelism=_NO_TRAFFIC, within=demand.within
+        )
 
 
 INTERLOCK = "interlock"

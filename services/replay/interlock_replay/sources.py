@@ -13,7 +13,7 @@ from interlock_replay.steady import steady_trace
 from interlock_replay.tables import duration
 from interlock_replay.times import TimeStyle
 from interlock_replay.trace import read_trace
-from interlock_replay.workload import Workload, build_workload
+from interlock_replay.workload import Workload, build_workload, confine
 from interlock_replay.yardstick import Yardstick
 from interlock_topology.errors import InputError
 from interlock_topology.fabric import MAX_OVERBOOKING
@@ -33,6 +33,7 @@ class Sources:
     load: float
     seed: int
     profile: str
+    within: str | None
     date_order: str | None
     time_unit: str | None
     routing: Routing | None
@@ -60,6 +61,8 @@ def assemble(sources: Sources) -> Scenario:
     faults = read_faults(sources.faults, sources.time_style) if sources.faults else []
     faults, assumed = onto(topology, faults, sources.seed)
     workload = _workload(sources, topology, faults)
+    if sources.within:
+        workload = confine(workload, topology, sources.within.lower())
     first_s = workload.tasks[0].submit_s
     last_s = max(task.submit_s + task.duration_s for task in workload.tasks)
     if faults:

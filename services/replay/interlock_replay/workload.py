@@ -3,15 +3,17 @@
 import math
 import random
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 
 from interlock_admission.demand import DEFAULT_MAX_SLOWDOWN, Demand, Pattern
 from interlock_replay.network.phases import Behaviour, Talk
 from interlock_replay.trace import Trace
-from interlock_topology.names import counted
-from interlock_topology.topology import Topology
+from interlock_topology.errors import InputError
+from interlock_topology.names import counted, quoted
+from interlock_topology.topology import RACK, Topology
 
 STEP_S = (1.0, 3.0)
 COLLECTIVES = {Pattern.RING: 16, Pattern.CHAIN: 8, Pattern.ALL_TO_ALL: 256}
@@ -96,6 +98,28 @@ def build_workload(trace: Trace, topology: Topology, default_profile: str) -> Wo
     return Workload(
         tasks, False, [*said, *trace.assumed, "one tenant with no quota"], trace.skipped
     )
+
+
+def confine(workload: Workload, topology: Topology, level: str) -> Workload:
+    """Each job that one domain of that level could hold waits for one."""
+    if level not in topology.levels:
+        levels = ", ".join(topology.levels)
+        raise InputError(f"the fabric has no level {quoted(level)}; its levels are {levels}")
+    starts = topology.domain_start[topology.levels.index(level) + RACK][:-1]
+
+    @cache
+    def most_gpus(each: int | None) -> int:
+        usable = topology.gpus if each is None else each * (topology.gpus >= each)
+        return int(np.add.reduceat(usable, starts).max())
+
+    tasks = [
+        replace(task, demand=replace(task.demand, within=level))
+        if task.demand.gpus <= most_gpus(task.demand.gpus_per_host)
+        else task
+        for task in workload.tasks
+    ]
+    said = f"that each job waits for one {level}, if one could hold it"
+    return replace(workload, tasks=tasks, assumed=[*workload.assumed, said])
 
 
 def _as_declared(demand: Demand, gpus_each: int, step_s: float) -> Behaviour:
