@@ -4,7 +4,6 @@ The baseline is a command that only reads the same fabric, which is the cost of 
 """
 
 import json
-import statistics
 import subprocess
 import time
 from pathlib import Path
@@ -16,17 +15,14 @@ FABRIC = DATA / "ibnetdiscover/selene-compute.txt.gz"
 TRACE = DATA / "traces/microsoft-itp/cluster04.csv.gz"
 
 
-def median_seconds(*arguments):
-    seconds = []
-    for _ in range(3):
-        began = time.perf_counter()
-        printed = subprocess.check_output([*INTERLOCK, *arguments, "--json"])
-        seconds.append(time.perf_counter() - began)
-    return statistics.median(seconds), json.loads(printed)
+def timed(*arguments):
+    began = time.perf_counter()
+    printed = subprocess.check_output([*INTERLOCK, *arguments, "--json"])
+    return time.perf_counter() - began, json.loads(printed)
 
 
-print(f"baseline, fabric show: {median_seconds('fabric', 'show', FABRIC)[0]:.1f} s")
+print(f"baseline, fabric show: {timed('fabric', 'show', FABRIC)[0]:.1f} s")
 for flags in ([], ["--gpus-per-host", "1"]):
-    seconds, result = median_seconds("replay", "--fabric", FABRIC, "--trace", TRACE, *flags)
+    seconds, result = timed("replay", "--fabric", FABRIC, "--trace", TRACE, *flags)
     figures = {key: result["interlock"][key] for key in ("completed", "waited", "spread")}
     print(f"{' '.join(['replay', *flags])}: {seconds:.1f} s {figures}")
