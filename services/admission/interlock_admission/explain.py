@@ -30,7 +30,8 @@ def short_of_bandwidth(
     holders = (Holder(claim.owner, claim.tenant, gbps) for claim, gbps in held)
     whole = room.capacity_gbps[[cut]]
     free = min(
-        whole.item() - room.booked_gbps[cut], room.most_for_one(np.array([cut]), whole).item()
+        whole.item() - room.booked_gbps[cut],
+        room.topology.most_for_one(np.array([cut]), whole).item(),
     )
     shortfall = Shortfall(
         cut=topology.cut_name(cut),

@@ -89,10 +89,6 @@ class Room:
     def headroom(self, cuts: Ints | slice) -> Floats:
         return self.capacity_gbps[cuts] * (1 + TOLERANCE) - self.booked_gbps[cuts]
 
-    def most_for_one(self, cuts: Ints, gbps: Floats) -> Floats:
-        """Of these cuts' capacities. A job's own flows coincide, so it is never overbooked."""
-        return gbps / np.where(self.topology.cuts.level[cuts], self.topology.fabric.overbooking, 1)
-
     def fitting(self, load: Load) -> float:
         """The highest rate that fits now."""
         return self._fitting(load, self.capacity_gbps, TOLERANCE)
@@ -156,5 +152,5 @@ class Room:
         capacity = cut_gbps[cuts] * (1 + tolerance)
         left = capacity - self.booked_gbps[cuts]
         if self.topology.fabric.overbooking > 1:
-            return np.minimum(left, self.most_for_one(cuts, capacity))
+            return np.minimum(left, self.topology.most_for_one(cuts, capacity))
         return left

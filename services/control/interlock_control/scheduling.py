@@ -111,7 +111,7 @@ def _raise_guarantee(edit: Edit, job: Job) -> None:
     cuts = claim.load.cuts
     room = planner.outlook.now(Access(closed), edit.state.queue.evictions.aside())
     headroom = room.capacity_gbps[cuts] - room.booked_gbps[cuts]
-    most = claim.load.rate_within(room.most_for_one(cuts, room.capacity_gbps[cuts]))
+    most = claim.load.rate_within(room.topology.most_for_one(cuts, room.capacity_gbps[cuts]))
     gbps = min(grant.gbps + claim.load.rate_within(headroom), most)
     if gbps * (1 + TOLERANCE) >= grant.wanted_gbps and gbps > grant.gbps:
         gbps = grant.wanted_gbps

@@ -2,9 +2,8 @@
 
 import random
 
-import numpy as np
-
 from interlock_replay.trace import Trace, TraceJob
+from interlock_replay.workload import usual_host
 from interlock_topology.errors import InputError
 from interlock_topology.topology import Topology
 
@@ -20,7 +19,7 @@ def steady_trace(
 ) -> tuple[Trace, str]:
     """It asks for `load` of the hosts from `first_s` to `last_s`. With a line that describes it."""
     rng, hosts = random.Random(seed), len(topology.hosts)
-    gpus_each = int(np.bincount(topology.gpus).argmax())
+    gpus_each = usual_host(topology)
     sizes = [2**power for power in range(1, max(2, int(hosts * _LARGEST_SHARE).bit_length()))]
     per_s = load * hosts / (MEAN_DURATION_S * sum(sizes) / len(sizes))
     now = first_s - _WARM_UP_S

@@ -61,8 +61,7 @@ class Topology:
         self.nics = find_nics(fabric, self.wiring, self.host_nodes)
         self.cuts = find_cuts(fabric, self.wiring, self.nics, self.domain_of[RACK])
         self.nominal_gbps = self.cuts.capacities(fabric.links.gbps)
-        self.solo_gbps = self.nominal_gbps / np.where(self.cuts.level, fabric.overbooking, 1.0)
-        """What one job can have of each cut. Its own flows coincide, so it is never overbooked."""
+        self.solo_gbps = self.most_for_one(slice(None), self.nominal_gbps)
         nic_gbps = self.nominal_gbps[: len(self.nics)]
         self.line_gbps: Floats = sum_by(self.nics.host, nic_gbps, len(self.hosts)) / self.gpus
         self.rails = {level: self._group_rails(level) for level in range(RACK, self.top)}
@@ -74,6 +73,10 @@ class Topology:
         self._spellings: dict[str, list[str]] = defaultdict(list)
         for name in nodes:
             self._spellings[_spelling(name)].append(name)
+
+    def most_for_one(self, cuts: Ints | slice, gbps: Floats) -> Floats:
+        """Of these cuts' capacities. A job's own flows coincide, so it is never overbooked."""
+        return gbps / np.where(self.cuts.level[cuts], self.fabric.overbooking, 1.0)
 
     def domain_count(self, level: int) -> int:
         return len(self.domain_start[level]) - 1
